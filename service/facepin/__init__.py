@@ -1,0 +1,1 @@
+"""Fast facial landmarks."""

@@ -1,0 +1,1 @@
+"""Inference. It knows nothing of files, HTTP or how a model was trained."""

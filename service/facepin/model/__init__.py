@@ -1,0 +1,1 @@
+"""Models: their arrays, their card and their file."""

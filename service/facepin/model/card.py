@@ -1,0 +1,37 @@
+"""What a model says about itself."""
+
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+
+class ModelCard(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    method: str = Field(description="ert, lbf, network+ert, dlib or opencv-lbf")
+    description: str = ""
+    point_names: list[str] = Field(min_length=1)
+    mirror_pairs: list[tuple[int, int]] = Field(
+        default=[], description="Points that change places when the image is mirrored"
+    )
+    scheme: str | None = Field(
+        default=None, description="'ibug68' where the points follow iBUG's 68-point face scheme"
+    )
+    whole_image: bool = Field(default=False, description="The model needs no boxes")
+    training_data: str = ""
+    licence: str = "Not stated"
+    commercial_use: bool | None = Field(
+        default=None, description="Whether the terms allow it; null where they are not stated"
+    )
+    attribution: str = ""
+    settings: dict[str, JsonValue] = {}
+    errors: dict[str, dict[str, float]] = Field(
+        default={}, description="Measured errors, by data set and measure"
+    )
+
+    @model_validator(mode="after")
+    def _pairs_name_points(self) -> Self:
+        paired = [point for pair in self.mirror_pairs for point in pair]
+        if len(set(paired)) < len(paired) or not set(paired) <= set(range(len(self.point_names))):
+            raise ValueError("mirror pairs must name existing points, each at most once")
+        return self
