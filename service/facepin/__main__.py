@@ -1,0 +1,5 @@
+import sys
+
+from facepin.cli import main
+
+sys.exit(main())

@@ -1,0 +1,69 @@
+"""The `facepin` command, and the dispatcher that it shares with `facepin-trainer`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+
+from facepin.errors import FacepinError
+
+COMMANDS = {
+    "serve": ("serve", "run the HTTP service"),
+    "align": ("align", "find the landmarks in images"),
+    "track": ("track", "follow faces through a video"),
+    "bulk": ("bulk", "align a large data set on Ray"),
+    "info": ("info", "show a model's card"),
+}
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return dispatch("facepin", __name__, COMMANDS, argv)
+
+
+def dispatch(
+    prog: str,
+    package: str,
+    commands: Mapping[str, tuple[str, str]],
+    argv: Sequence[str] | None = None,
+) -> int:
+    """Run one of `commands`, each a name with its module in `package` and a line of help.
+
+    Only the chosen module is imported. It has `add_arguments(parser)` and `run(args) -> int`.
+    """
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog=prog)
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, (module, summary) in commands.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if argv and argv[0] == name:
+            command = import_module(f"{package}.{module}")
+            command.add_arguments(subparser)
+    args = parser.parse_args(argv)
+    if args.version:
+        print(prog, import_module("importlib.metadata").version("facepin"))
+        return 0
+    if args.command is None:
+        parser.error(f"choose a command: {', '.join(commands)}")
+    try:
+        status: int = command.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except (FacepinError, OSError) as error:
+        print(f"{prog}: {describe(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return status
+
+
+def describe(error: FacepinError | OSError) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
