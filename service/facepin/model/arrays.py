@@ -1,0 +1,145 @@
+"""A model in memory. Building one checks every shape and index that compiled code relies on.
+
+Shapes are in box units: the origin is the centre of the box, and its side is 1.
+"""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+
+from facepin.arrays import Array, Floats
+from facepin.errors import ModelError
+from facepin.model.card import ModelCard
+
+MAX_DEPTH = 8
+MAX_PROBES = 32767
+MAX_STARTS = 16
+MAX_NETWORK_SIZE = 256
+GROUP_STEP = 16
+LEAF_STEP = 32
+JUDGE_OUTPUTS = 2
+EVIDENCE = JUDGE_OUTPUTS + 3
+
+
+class Convention(IntEnum):
+    """Whose rules turn a box and an offset into a pixel value; see docs/model-format.md."""
+
+    FACEPIN = 0
+    DLIB = 1
+    OPENCV = 2
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ModelError(problem)
+
+
+def _require_array(name: str, array: Array, dtype: type, *shape: int | None) -> None:
+    fits = array.ndim == len(shape) and all(
+        wanted in (None, size) for wanted, size in zip(shape, array.shape, strict=True)
+    )
+    _require(fits, f"{name} has the wrong shape, {array.shape}")
+    _require(array.dtype == dtype, f"{name} holds {array.dtype}, not {np.dtype(dtype)}")
+    _require(array.dtype.kind != "f" or np.isfinite(array).all(), f"{name} is not finite")
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Pixel probes, trees that compare them, and a vector for each leaf."""
+
+    anchors: Array
+    """int16 (probes,): the landmark that each probe follows."""
+    offsets: Floats
+    """(probes, 2): its offset from that landmark, in the mean shape's frame."""
+    nodes: Array
+    """int16 (trees, 2**depth - 1, 3): probe a, probe b and a threshold, in heap order.
+    From node n, a - b > threshold leads to 2n + 2, and otherwise to 2n + 1."""
+    leaves: Array
+    """int8 (trees, 2**depth, width): coefficients, and last a factor that scales them."""
+    basis: Floats
+    """(width, outputs): a vector for each coefficient, and last a constant one."""
+    contrast_group: int = 0
+    """Contrast is normalised in runs of this many probes; 0 leaves pixels as they are."""
+
+    @property
+    def depth(self) -> int:
+        return int(self.leaves.shape[1]).bit_length() - 1
+
+    def __post_init__(self) -> None:
+        _require_array("anchors", self.anchors, np.int16, None)
+        probes = len(self.anchors)
+        _require(0 < probes <= MAX_PROBES, f"a stage has {probes} probes, not 1 to {MAX_PROBES}")
+        _require_array("offsets", self.offsets, np.float32, probes, 2)
+        _require_array("leaves", self.leaves, np.int8, None, None, None)
+        trees, leaf_count, width = self.leaves.shape
+        _require(
+            1 <= self.depth <= MAX_DEPTH and leaf_count == 2**self.depth,
+            f"{leaf_count} leaves are not a full tree of depth 1 to {MAX_DEPTH}",
+        )
+        _require(width and width % LEAF_STEP == 0, f"leaves are not a multiple of {LEAF_STEP} wide")
+        _require_array("nodes", self.nodes, np.int16, trees, leaf_count - 1, 3)
+        _require_array("basis", self.basis, np.float32, width, None)
+        tested = self.nodes[..., :2]
+        _require(((tested >= 0) & (tested < probes)).all(), "a node tests a probe that is absent")
+        group = self.contrast_group
+        _require(
+            group == 0 or (group > 0 and group % GROUP_STEP == 0 and probes % group == 0),
+            f"{probes} probes cannot form contrast groups of {group}",
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Predicts the start shape, (faces, 2 x points), from crops, (faces, 1, size, size)."""
+
+    graph: bytes
+    size: int
+    span: float
+    """The side of the crop, in box units."""
+
+    def __post_init__(self) -> None:
+        _require(
+            0 < self.size <= MAX_NETWORK_SIZE and self.size % 4 == 0 and 0 < self.span < 10,
+            "the network's crop has an impossible size",
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    card: ModelCard
+    mean_shape: Floats
+    """(points, 2)."""
+    stages: tuple[Stage, ...]
+    convention: Convention = Convention.FACEPIN
+    reach: float = 0.4
+    """How far beyond the box pixels are read, in box sides."""
+    network: Network | None = None
+    starts: Floats = field(default_factory=lambda: np.array([[1, 0, 0, 0]], np.float32))
+    """(starts, 4): each moves the start shape by z -> (a + ib) z + (x + iy)."""
+    start_stages: int = 0
+    """The starts pass through this many stages apart, and are then merged."""
+    judge: Stage | None = None
+    """Looks at the final shape; its outputs are evidence for the score."""
+    calibration: Floats = field(default_factory=lambda: np.zeros(EVIDENCE + 1, np.float32))
+    """The score's logit is the evidence, and then 1, weighted by these."""
+    point_judge: Stage | None = None
+    """Outputs the logit of each point's score."""
+
+    def __post_init__(self) -> None:
+        points = len(self.card.point_names)
+        _require_array("mean shape", self.mean_shape, np.float32, points, 2)
+        _require_array("starts", self.starts, np.float32, None, 4)
+        _require_array("calibration", self.calibration, np.float32, EVIDENCE + 1)
+        _require(0 < len(self.starts) <= MAX_STARTS, f"there are not 1 to {MAX_STARTS} starts")
+        _require(0 <= self.start_stages <= len(self.stages), "starts merge after the last stage")
+        _require(0 <= self.reach < 10, f"a reach of {self.reach} is impossible")
+        _require(self.card.scheme != "ibug68" or points == 68, "iBUG's scheme has 68 points")
+        expected = [(stage, 2 * points) for stage in self.stages]
+        for stage, outputs in [*expected, (self.judge, JUDGE_OUTPUTS), (self.point_judge, points)]:
+            if stage is not None:
+                _require_array("basis", stage.basis, np.float32, None, outputs)
+                _require(
+                    stage.anchors.min() >= 0 and stage.anchors.max() < points,
+                    "a probe follows a landmark that is absent",
+                )

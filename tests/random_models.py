@@ -1,0 +1,42 @@
+"""Models with random trees, for tests that need any model at all."""
+
+import numpy as np
+
+from facepin import ibug68
+from facepin.model.arrays import EVIDENCE, JUDGE_OUTPUTS, Model, Stage
+from facepin.model.card import ModelCard
+from facepin_trainer.quantise import quantise_leaves
+
+
+def random_stage(rng, points, outputs, trees=12, depth=3, probes=64, contrast_group=16, step=0.004):
+    nodes = rng.integers(0, probes, (trees, 2**depth - 1, 3)).astype(np.int16)
+    nodes[..., 2] = rng.integers(-30, 30, nodes.shape[:2])
+    leaves = rng.normal(0, step, (trees, 2**depth, outputs)).astype(np.float32)
+    return Stage(
+        rng.integers(0, points, probes).astype(np.int16),
+        rng.normal(0, 0.1, (probes, 2)).astype(np.float32),
+        nodes,
+        *quantise_leaves(leaves),
+        contrast_group=contrast_group,
+    )
+
+
+def random_model(points=68, stages=2, seed=0, judged=True, card=None, stage=None, **fields):
+    """`card` and `stage` are dicts of card fields and of random_stage's arguments."""
+    rng = np.random.default_rng(seed)
+    names = ibug68.POINT_NAMES if points == 68 else [str(point) for point in range(points)]
+    described = {"method": "ert", "point_names": names}
+    if points == 68:
+        described |= {"scheme": ibug68.SCHEME, "mirror_pairs": ibug68.MIRROR_PAIRS}
+    if judged:
+        fields = {
+            "judge": random_stage(rng, points, JUDGE_OUTPUTS, step=0.3),
+            "point_judge": random_stage(rng, points, points, step=0.3),
+            "calibration": rng.normal(0, 0.2, EVIDENCE + 1).astype(np.float32),
+        } | fields
+    return Model(
+        card=ModelCard(**described | (card or {})),
+        mean_shape=rng.uniform(-0.45, 0.45, (points, 2)).astype(np.float32),
+        stages=tuple(random_stage(rng, points, 2 * points, **(stage or {})) for _ in range(stages)),
+        **fields,
+    )
