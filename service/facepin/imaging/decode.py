@@ -1,20 +1,22 @@
 """Bytes to upright pixels, whatever the format."""
 
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from facepin.arrays import Array, Pixels
-from facepin.errors import ImageError
-from facepin.imaging.header import DEFAULT_LIMITS, Header, ImageLimits, check_size
-from facepin.imaging.orientation import ORIENTATION_TAG, upright_copy, valid_orientation
+from facepin.errors import ImageError, LimitError
+from facepin.imaging.formats import identify
+from facepin.imaging.header import DEFAULT_LIMITS, Header, ImageLimits, damaged
+from facepin.imaging.jpeg import decode_jpeg
+from facepin.imaging.jpeg_header import JpegHeader, read_jpeg_header
+from facepin.imaging.orientation import upright_copy, upright_view
+from facepin.imaging.other_formats import TURNED_BY_DECODER, decode_with_pillow, read_other_header
 
 
 @dataclass(frozen=True, slots=True)
 class DecodedImage:
+    """`pixels` is upright: height x width grey, or height x width x 3 RGB."""
+
     pixels: Pixels
     width: int
     height: int
@@ -22,13 +24,11 @@ class DecodedImage:
 
 
 def read_header(data: bytes, limits: ImageLimits = DEFAULT_LIMITS) -> Header:
-    try:
-        image = Image.open(io.BytesIO(data))
-    except OSError as error:
-        raise ImageError("not an image") from error
-    check_size(*image.size, limits)
-    turn = valid_orientation(image.getexif().get(ORIENTATION_TAG))
-    return Header(str(image.format), *image.size, turn)
+    """The format, upright size and orientation, checked against `limits`. Decodes no pixels."""
+    format_name = identify(data)
+    if format_name == "JPEG":
+        return read_jpeg_header(data, limits)
+    return read_other_header(data, format_name, limits)
 
 
 def decode_image(
@@ -39,16 +39,26 @@ def decode_image(
     header: Header | None = None,
     windows: Array | None = None,
 ) -> DecodedImage:
+    """Decode an image, given its `header` if that has been read already.
+
+    `windows`, (N, 4) as upright x1, y1, x2, y2, promises that no other pixels will be read.
+    The result has its full size, but may then be black elsewhere and need not be contiguous.
+    """
     header = header or read_header(data, limits)
-    image = Image.open(io.BytesIO(data))
-    image.draft("RGB" if colour else "L", None)
-    try:
-        pixels = np.array(image.convert("RGB" if colour else "L"))
-    except OSError as error:
-        raise ImageError(str(error)) from error
-    pixels = upright_copy(pixels, header.orientation)
+    if isinstance(header, JpegHeader):
+        stored = decode_jpeg(data, header, colour, limits, windows)
+    else:
+        stored = decode_with_pillow(data, header.format, colour)
+    turn = 1 if header.format in TURNED_BY_DECODER else header.orientation
+    pixels = upright_copy(stored, turn) if windows is None else upright_view(stored, turn)
+    if pixels.shape[:2] != (header.height, header.width):
+        raise damaged(header.format, "its size is not the one in its header")
     return DecodedImage(pixels, header.width, header.height, header.orientation)
 
 
 def read_image(path: Path, *, colour: bool = False) -> DecodedImage:
-    return decode_image(path.read_bytes(), colour=colour)
+    """Decode a file. Errors name it."""
+    try:
+        return decode_image(path.read_bytes(), colour=colour)
+    except (ImageError, LimitError) as error:
+        raise type(error)(f"{path}: {error}") from None

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from facepin.errors import ImageError, LimitError
-from facepin.imaging.orientation import is_sideways
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,21 +13,23 @@ class ImageLimits:
 
 DEFAULT_LIMITS = ImageLimits()
 
+# Peak bytes a pixel, for the costliest common kind of each format.
+_DECODING_BYTES = {"WEBP": 20, "AVIF": 20, "HEIC": 20}
+_OTHER_DECODING_BYTES = 16
+
 
 @dataclass(frozen=True, slots=True)
 class Header:
+    """`width` and `height` are those of the upright image."""
+
     format: str
-    stored_width: int
-    stored_height: int
+    width: int
+    height: int
     orientation: int
 
-    @property
-    def width(self) -> int:
-        return self.stored_height if is_sideways(self.orientation) else self.stored_width
-
-    @property
-    def height(self) -> int:
-        return self.stored_width if is_sideways(self.orientation) else self.stored_height
+    def decoding_bytes(self, colour: bool) -> int:
+        """An estimate of the memory that decoding needs at its peak."""
+        return self.width * self.height * _DECODING_BYTES.get(self.format, _OTHER_DECODING_BYTES)
 
 
 def check_size(width: int, height: int, limits: ImageLimits) -> None:

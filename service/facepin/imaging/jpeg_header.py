@@ -1,0 +1,138 @@
+"""Walking a JPEG's segments (ITU-T T.81, annex B), without decoding anything."""
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from facepin.errors import LimitError, UnsupportedImageError
+from facepin.imaging.header import Header, ImageLimits, check_size, damaged
+from facepin.imaging.orientation import exif_orientation, turned_size
+
+START_OF_IMAGE = b"\xff\xd8"
+END_OF_IMAGE = b"\xff\xd9"
+MAX_SEGMENTS = 4096
+
+_END, _SCAN, _RESTART_INTERVAL, _JFIF, _EXIF, _ADOBE = 0xD9, 0xDA, 0xDD, 0xE0, 0xE1, 0xEE
+_SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1})
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_TABLES = frozenset({0xC4, 0xCC, 0xDB, _RESTART_INTERVAL, _ADOBE})
+# A marker that has a length, or the end. Fill bytes, restart markers and junk are passed over.
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
+_ALL_COEFFICIENTS = b"\x00\x3f\x00"
+
+
+@dataclass(frozen=True, slots=True)
+class JpegHeader(Header):
+    """The segments that decoding needs, freed of the harmless faults that libjpeg warns of.
+
+    libjpeg reports only its first warning, so a harmless one would hide a later, serious one.
+    """
+
+    tables: bytes
+    frame: bytes
+    scan: bytes
+    scan_data_start: int
+    single_scan: bool
+    restart_interval: int
+
+    @property
+    def sampling(self) -> bytes:
+        """A byte for each component: its blocks across and down a coded unit, four bits each."""
+        return self.frame[11::3]
+
+    @property
+    def unit_size(self) -> tuple[int, int]:
+        """The width and height in pixels of a minimum coded unit."""
+        sampling = self.sampling
+        if len(sampling) == 1:
+            return 8, 8
+        return 8 * (max(sampling) >> 4), 8 * max(factors & 15 for factors in sampling)
+
+    def with_height(self, stored_height: int) -> bytes:
+        """All that comes before the scan's data, for a picture of that many rows."""
+        frame = self.frame[:5] + stored_height.to_bytes(2) + self.frame[7:]
+        return START_OF_IMAGE + self.tables + frame + self.scan
+
+    def decoding_bytes(self, colour: bool) -> int:
+        components = len(self.sampling)
+        output = (3 if colour else 1) * (1 if self.orientation == 1 else 3)
+        coefficients = 0 if self.single_scan else 2 * components
+        inks = 4 if components == 4 else 0
+        return self.width * self.height * (output + coefficients + inks)
+
+
+def read_jpeg_header(data: bytes, limits: ImageLimits) -> JpegHeader:
+    tables, frame, scan, orientation, restart_interval = [], b"", b"", 0, 0
+    for marker, start, end in _segments(data, len(START_OF_IMAGE)):
+        if marker in _TABLES:
+            tables.append(data[start:end])
+            if marker == _RESTART_INTERVAL:
+                restart_interval = int.from_bytes(data[start + 4 : start + 6])
+        elif marker == _JFIF and data.startswith(b"JFIF\x00", start + 4):
+            tables.append(_PLAIN_JFIF)
+        elif marker == _EXIF and not orientation and data.startswith(b"Exif\x00", start + 4):
+            orientation = exif_orientation(data[start + 10 : end])
+        elif marker in _FRAMES and not frame:
+            frame = data[start:end]
+        elif marker == _SCAN:
+            scan = data[start:end]
+            break
+    if len(frame) < 13 or len(scan) < 10:
+        raise damaged("JPEG", "it has no picture data")
+    precision, height, width, components = struct.unpack_from(">BHHB", frame, 4)
+    if precision != 8:
+        raise UnsupportedImageError(f"{precision}-bit JPEG is not supported; use PNG or TIFF")
+    if not all(factors >> 4 and factors & 15 for factors in frame[11::3]):
+        raise damaged("JPEG", "a component has no blocks")
+    check_size(width, height, limits)
+
+    sequential = frame[1] in _SEQUENTIAL_FRAMES
+    if sequential:
+        scan = scan[:-3] + _ALL_COEFFICIENTS  # Some Samsung phones write zeros here.
+    orientation = orientation or 1
+    return JpegHeader(
+        "JPEG",
+        *turned_size(width, height, orientation),
+        orientation,
+        tables=b"".join(tables),
+        frame=frame,
+        scan=scan,
+        scan_data_start=end,
+        single_scan=sequential and scan[4] == components,
+        restart_interval=restart_interval,
+    )
+
+
+def find_end(data: bytes, header: JpegHeader, limits: ImageLimits) -> int:
+    """A place at or after the picture's end marker, having checked the number of scans."""
+    end = data.rfind(END_OF_IMAGE, header.scan_data_start)
+    if end < 0:
+        raise damaged("JPEG", "it has no end marker")
+    # libjpeg itself refuses a second scan where the first is complete.
+    if not header.single_scan:
+        scans = 1
+        for marker, _, _ in _segments(data, header.scan_data_start):
+            scans += marker == _SCAN
+            if scans > limits.max_scans:
+                raise LimitError(
+                    f"the progressive JPEG has too many scans; the limit (max_scans) is "
+                    f"{limits.max_scans}"
+                )
+    return end
+
+
+def _segments(data: bytes, position: int) -> Iterator[tuple[int, int, int]]:
+    """Each segment's marker, start and end, up to the end of the picture."""
+    for _ in range(MAX_SEGMENTS):
+        found = _MARKER.search(data, position)
+        if found is None:
+            raise damaged("JPEG", "it has no end marker")
+        start = found.start()
+        marker = data[start + 1]
+        if marker == _END:
+            return
+        position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        yield marker, start, position
+    raise LimitError(f"the JPEG has too many segments; the limit is {MAX_SEGMENTS:,}")

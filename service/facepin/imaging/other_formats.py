@@ -1,0 +1,166 @@
+"""Every format but JPEG, through Pillow, with OpenCV for the 16-bit colour that Pillow lacks."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cv2
+import numpy as np
+from PIL import (
+    AvifImagePlugin,
+    BmpImagePlugin,
+    GifImagePlugin,
+    Image,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
+from PIL.ImageFile import ImageFile
+
+from facepin.arrays import Array, Pixels
+from facepin.errors import (
+    FacepinError,
+    LimitError,
+    MissingExtraError,
+    UnsupportedImageError,
+)
+from facepin.imaging.header import Header, ImageLimits, check_size, damaged
+from facepin.imaging.orientation import ORIENTATION_TAG, turned_size, valid_orientation
+
+TURNED_BY_DECODER = frozenset({"TIFF", "HEIC"})
+MAX_PNG_CHUNKS = 100_000
+
+# Each format gets its own reader and no other, whatever plugins the process has registered.
+_READERS: dict[str, type[ImageFile]] = {
+    "JPEG": JpegImagePlugin.JpegImageFile,
+    "PNG": PngImagePlugin.PngImageFile,
+    "WEBP": WebPImagePlugin.WebPImageFile,
+    "TIFF": TiffImagePlugin.TiffImageFile,
+    "BMP": BmpImagePlugin.BmpImageFile,
+    "GIF": GifImagePlugin.GifImageFile,
+    "AVIF": AvifImagePlugin.AvifImageFile,
+    "PNM": PpmImagePlugin.PpmImageFile,
+}
+_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
+_PNG_BIT_DEPTH = 24
+
+# Callers run one image a core.
+AvifImagePlugin.DEFAULT_MAX_THREADS = 1
+
+
+def read_other_header(data: bytes, format_name: str, limits: ImageLimits) -> Header:
+    with _opened(_png_metadata(data) if format_name == "PNG" else data, format_name) as image:
+        check_size(*image.size, limits)
+        orientation = _orientation(image)
+        turn = 1 if format_name in TURNED_BY_DECODER else orientation
+        return Header(format_name, *turned_size(*image.size, turn), orientation)
+
+
+def decode_with_pillow(data: bytes, format_name: str, colour: bool) -> Pixels:
+    """The first frame, or a HEIC file's primary one. Alpha is dropped."""
+    with _opened(data, format_name) as image:
+        if format_name == "PNM":  # Pillow reads most kinds of these in slow Python.
+            samples = _through_opencv(data, format_name)
+        elif _has_16_bit_colour(image, data):
+            # Pillow keeps only the high bytes, which are nearly empty for 10 to 14-bit data.
+            samples = _samples(image)
+            if samples.max() < 64:
+                samples = _through_opencv(data, format_name)
+        else:
+            samples = _samples(image)
+    pixels: Array = _to_8_bits(samples)
+    if colour == (pixels.ndim == 3):
+        return pixels
+    pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB if colour else cv2.COLOR_RGB2GRAY)
+    return pixels
+
+
+@contextmanager
+def _opened(data: bytes, format_name: str) -> Iterator[ImageFile]:
+    reader = _heic_reader() if format_name == "HEIC" else _READERS[format_name]
+    try:
+        with reader(io.BytesIO(data)) as image:
+            yield image
+    except FacepinError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise LimitError(f"the {format_name} image has too many pixels: {error}") from None
+    except Exception as error:  # On damaged files the decoders raise a dozen kinds.
+        raise damaged(format_name, str(error).strip()[:200]) from None
+
+
+def _heic_reader() -> type[ImageFile]:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise UnsupportedImageError(MissingExtraError("reading HEIC", "heic")) from None
+    pillow_heif.options.DECODE_THREADS = 1
+    return pillow_heif.HeifImageFile
+
+
+def _png_metadata(data: bytes) -> bytes:
+    """The PNG without its pixels: Pillow would decode them all to reach EXIF that follows."""
+    kept, position = [data[:8]], 8
+    for _ in range(MAX_PNG_CHUNKS):
+        kind = data[position + 4 : position + 8]
+        end = position + 12 + int.from_bytes(data[position : position + 4])
+        if end > len(data):
+            raise damaged("PNG", "it has no end marker")
+        if kind == b"IEND":
+            return b"".join(kept) + b"\0\0\0\0IDAT"
+        if kind in (b"IHDR", b"PLTE", b"eXIf", b"tEXt", b"zTXt", b"iTXt"):
+            kept.append(data[position:end])
+        position = end
+    raise LimitError(f"the PNG has too many chunks; the limit is {MAX_PNG_CHUNKS:,}")
+
+
+def _orientation(image: ImageFile) -> int:
+    if "original_orientation" in image.info:  # pillow-heif's, since it resets the EXIF tag
+        return valid_orientation(image.info["original_orientation"])
+    try:
+        # The base class's method, as PNG's own would load the pixels.
+        return valid_orientation(Image.Image.getexif(image).get(ORIENTATION_TAG))
+    except Exception:  # Broken metadata does not spoil the picture.
+        return 1
+
+
+def _has_16_bit_colour(image: ImageFile, data: bytes) -> bool:
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return bool(image.tag_v2[TiffImagePlugin.BITSPERSAMPLE][0] == 16)
+    return image.format == "PNG" and data[_PNG_BIT_DEPTH] == 16
+
+
+def _samples(image: Image.Image) -> Array:
+    """Grey at the file's depth, or 8-bit RGB."""
+    image.load()
+    image.info.pop("transparency", None)
+    if image.mode not in ("L", "RGB", "F") and not image.mode.startswith("I"):
+        image = image.convert("L" if image.mode in ("1", "LA") else "RGB")
+    return np.array(image)
+
+
+def _through_opencv(data: bytes, format_name: str) -> Array:
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    samples = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if samples is None:
+        raise damaged(format_name, "its pixels cannot be read")
+    return samples
+
+
+def _to_8_bits(samples: Array) -> Pixels:
+    """Keep the top eight of the bits in use, so that 12-bit data in 16 is not nearly black."""
+    if samples.dtype == np.uint8:
+        return samples
+    if samples.dtype.kind == "f":
+        samples = np.nan_to_num(samples, posinf=0, neginf=0).clip(0, 2**30)
+        if samples.max() < 2:  # 0 to 1, perhaps with some overshoot
+            samples = samples.clip(0, 1) * 255
+        samples = np.rint(samples).astype(np.int32)
+    bits = max(int(samples.max()), 0).bit_length()
+    depth = next((depth for depth in _SENSOR_DEPTHS if depth >= bits), bits)
+    pixels: Pixels = (samples >> (depth - 8)).clip(0, 255).astype(np.uint8)
+    return pixels
