@@ -1,0 +1,25 @@
+"""Checking that landmarks are the 68 points that derived results and crops need."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from facepin.arrays import Array
+from facepin.errors import OptionError
+
+
+class MissingPointsError(OptionError):
+    code = "missing-points"
+
+
+def as_68_points(landmarks: ArrayLike) -> Array:
+    """Landmarks as float64, (..., 68, 2). An empty list is no faces."""
+    points = np.asarray(landmarks, np.float64)
+    if points.shape == (0,):
+        return points.reshape(0, 68, 2)
+    if points.shape[-2:] != (68, 2):
+        raise MissingPointsError(
+            f"iBUG's 68 points are needed, as (68, 2) or (N, 68, 2), not shape {points.shape}"
+        )
+    if not np.isfinite(points).all():
+        raise MissingPointsError("some landmarks are not finite numbers")
+    return points

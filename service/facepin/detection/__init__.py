@@ -1,0 +1,5 @@
+"""Finding faces, for callers who have no boxes."""
+
+from facepin.detection.detector import Detections, Detector
+
+__all__ = ["Detections", "Detector"]

@@ -1,0 +1,5 @@
+"""Following faces through video."""
+
+from facepin.tracking.tracker import TrackedFace, Tracker
+
+__all__ = ["TrackedFace", "Tracker"]
