@@ -10,7 +10,7 @@ from facepin.imaging.header import DEFAULT_LIMITS, Header, ImageLimits, damaged
 from facepin.imaging.jpeg import decode_jpeg
 from facepin.imaging.jpeg_header import JpegHeader, read_jpeg_header
 from facepin.imaging.orientation import upright_copy, upright_view
-from facepin.imaging.other_formats import TURNED_BY_DECODER, decode_with_pillow, read_other_header
+from facepin.imaging.other_formats import TURNED_BY_DECODER, decode_other, read_other_header
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ def decode_image(
     if isinstance(header, JpegHeader):
         stored = decode_jpeg(data, header, colour, limits, windows)
     else:
-        stored = decode_with_pillow(data, header.format, colour)
+        stored = decode_other(data, header.format, colour)
     turn = 1 if header.format in TURNED_BY_DECODER else header.orientation
     pixels = upright_copy(stored, turn) if windows is None else upright_view(stored, turn)
     if pixels.shape[:2] != (header.height, header.width):

@@ -14,8 +14,9 @@ from facepin.arrays import Array, Pixels
 from facepin.imaging.header import ImageLimits, damaged
 from facepin.imaging.jpeg_header import END_OF_IMAGE, JpegHeader, find_end
 from facepin.imaging.orientation import stored_rows, turned_size
-from facepin.imaging.other_formats import decode_with_pillow
+from facepin.imaging.other_formats import decode_other
 
+_INKS = 4
 _FIRST_RESTART = 0xD0
 _RESTART_CYCLE = 8
 # Interpolation reads the next row, and colour is smoothed across two more.
@@ -35,8 +36,8 @@ def decode_jpeg(
     if header.single_scan:
         if windows is not None:
             first, last = stored_rows(windows, height, header.orientation)
-            top = int(min(max(first - _MARGIN_ROWS, 0), height - 1))
-            bottom = int(min(max(last + _MARGIN_ROWS, 0), height - 1)) + 1
+            top = int(min(max(0, first - _MARGIN_ROWS), height - 1))
+            bottom = int(min(max(0, last + _MARGIN_ROWS), height - 1)) + 1
         if header.restart_interval:
             coded, top = _restart_intervals(coded, header, width, height, top, bottom)
         else:
@@ -45,13 +46,16 @@ def decode_jpeg(
     pixels = np.zeros((height, width, 3) if colour else (height, width), np.uint8)
     band = pixels[top:bottom]
     picture = b"".join((header.with_height(bottom - top), coded, END_OF_IMAGE))
+    colour_space = "RGB" if colour else "GRAY"
     try:
-        simplejpeg.decode_jpeg(picture, "RGB" if colour else "GRAY", buffer=band)
+        simplejpeg.decode_jpeg(picture, colour_space, buffer=band)
     except ValueError as error:
         if _RARE_SAMPLING in str(error):
-            band[:] = decode_with_pillow(picture, "JPEG", colour)
+            band[:] = decode_other(picture, "JPEG", colour)
         elif _HARMLESS_WARNING not in str(error):
             raise damaged("JPEG", error) from None
+        elif len(header.sampling) == _INKS:  # After a warning, CMYK has not reached the buffer.
+            simplejpeg.decode_jpeg(picture, colour_space, buffer=band, strict=False)
     return pixels
 
 

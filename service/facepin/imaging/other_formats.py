@@ -1,4 +1,4 @@
-"""Every format but JPEG, through Pillow, with OpenCV for the 16-bit colour that Pillow lacks."""
+"""Every format but JPEG. Pillow reads the headers, and the pixels except where it falls short."""
 
 import io
 from collections.abc import Iterator
@@ -44,32 +44,32 @@ _READERS: dict[str, type[ImageFile]] = {
     "PNM": PpmImagePlugin.PpmImageFile,
 }
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
-_PNG_BIT_DEPTH = 24
+_PNG_METADATA = frozenset({b"IHDR", b"PLTE", b"eXIf", b"tEXt", b"zTXt", b"iTXt", b"IEND"})
+_PNG_PIXELS = frozenset({b"IHDR", b"PLTE", b"IDAT", b"IEND"})
 
 # Callers run one image a core.
 AvifImagePlugin.DEFAULT_MAX_THREADS = 1
 
 
 def read_other_header(data: bytes, format_name: str, limits: ImageLimits) -> Header:
-    with _opened(_png_metadata(data) if format_name == "PNG" else data, format_name) as image:
+    if format_name == "PNG":  # Pillow would decode all the pixels to reach EXIF that follows them.
+        data = _png_with(data, _PNG_METADATA)
+    with _opened(data, format_name) as image:
         check_size(*image.size, limits)
         orientation = _orientation(image)
         turn = 1 if format_name in TURNED_BY_DECODER else orientation
         return Header(format_name, *turned_size(*image.size, turn), orientation)
 
 
-def decode_with_pillow(data: bytes, format_name: str, colour: bool) -> Pixels:
+def decode_other(data: bytes, format_name: str, colour: bool) -> Pixels:
     """The first frame, or a HEIC file's primary one. Alpha is dropped."""
+    if format_name == "PNG":  # libpng would print its complaints about the other chunks.
+        data = _png_with(data, _PNG_PIXELS)
     with _opened(data, format_name) as image:
-        if format_name == "PNM":  # Pillow reads most kinds of these in slow Python.
-            samples = _through_opencv(data, format_name)
-        elif _has_16_bit_colour(image, data):
-            # Pillow keeps only the high bytes, which are nearly empty for 10 to 14-bit data.
-            samples = _samples(image)
-            if samples.max() < 64:
-                samples = _through_opencv(data, format_name)
+        if _needs_opencv(image):
+            samples = _through_opencv(data, format_name, Image.getmodebase(image.mode) == "L")
         else:
-            samples = _samples(image)
+            samples = _through_pillow(image)
     pixels: Array = _to_8_bits(samples)
     if colour == (pixels.ndim == 3):
         return pixels
@@ -100,18 +100,19 @@ def _heic_reader() -> type[ImageFile]:
     return pillow_heif.HeifImageFile
 
 
-def _png_metadata(data: bytes) -> bytes:
-    """The PNG without its pixels: Pillow would decode them all to reach EXIF that follows."""
-    kept, position = [data[:8]], 8
+def _png_with(data: bytes, kinds: frozenset[bytes]) -> bytes:
+    """The PNG with only those kinds of chunk."""
+    view = memoryview(data)
+    kept, position = [view[:8]], 8
     for _ in range(MAX_PNG_CHUNKS):
         kind = data[position + 4 : position + 8]
         end = position + 12 + int.from_bytes(data[position : position + 4])
         if end > len(data):
             raise damaged("PNG", "it has no end marker")
+        if kind in kinds:
+            kept.append(view[position:end])
         if kind == b"IEND":
-            return b"".join(kept) + b"\0\0\0\0IDAT"
-        if kind in (b"IHDR", b"PLTE", b"eXIf", b"tEXt", b"zTXt", b"iTXt"):
-            kept.append(data[position:end])
+            return b"".join(kept)
         position = end
     raise LimitError(f"the PNG has too many chunks; the limit is {MAX_PNG_CHUNKS:,}")
 
@@ -120,21 +121,20 @@ def _orientation(image: ImageFile) -> int:
     if "original_orientation" in image.info:  # pillow-heif's, since it resets the EXIF tag
         return valid_orientation(image.info["original_orientation"])
     try:
-        # The base class's method, as PNG's own would load the pixels.
+        # The base class's method, as PNG's own would look for the pixels.
         return valid_orientation(Image.Image.getexif(image).get(ORIENTATION_TAG))
     except Exception:  # Broken metadata does not spoil the picture.
         return 1
 
 
-def _has_16_bit_colour(image: ImageFile, data: bytes) -> bool:
-    if image.mode not in ("RGB", "RGBA"):
-        return False
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
+def _needs_opencv(image: ImageFile) -> bool:
+    """Pillow cuts 16-bit colour to its high bytes, pads a short PNG, and is slow on PNM."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.mode in ("RGB", "RGBA"):
         return bool(image.tag_v2[TiffImagePlugin.BITSPERSAMPLE][0] == 16)
-    return image.format == "PNG" and data[_PNG_BIT_DEPTH] == 16
+    return image.format in ("PNG", "PPM")
 
 
-def _samples(image: Image.Image) -> Array:
+def _through_pillow(image: Image.Image) -> Array:
     """Grey at the file's depth, or 8-bit RGB."""
     image.load()
     image.info.pop("transparency", None)
@@ -143,8 +143,8 @@ def _samples(image: Image.Image) -> Array:
     return np.array(image)
 
 
-def _through_opencv(data: bytes, format_name: str) -> Array:
-    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+def _through_opencv(data: bytes, format_name: str, grey: bool) -> Array:
+    flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB)
     samples = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if samples is None:
         raise damaged(format_name, "its pixels cannot be read")
