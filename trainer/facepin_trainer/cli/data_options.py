@@ -1,0 +1,61 @@
+"""The arguments that say which labelled data to read, and how."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from facepin_trainer.datasets import Dataset
+
+
+def add_data_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "data", nargs="+", type=Path, metavar="DATA", help="a folder or an annotation file"
+    )
+    group = parser.add_argument_group("reading the data")
+    group.add_argument(
+        "--points",
+        metavar="LIST",
+        help="use only these points: names, numbers and ranges, such as 36-47 or left_eye,nose_*",
+    )
+    group.add_argument(
+        "--boxes",
+        metavar="FILE|points|whole-image",
+        help="take boxes from this CSV file (a path, or a name in each data folder) or from the "
+        "points, or use none (default: the data's own boxes)",
+    )
+    group.add_argument(
+        "--images", type=Path, metavar="FOLDER", help="where the images are, if not with the labels"
+    )
+    group.add_argument(
+        "--y-axis",
+        choices=("up", "down"),
+        type=str.lower,
+        help="which way y points in a TPS or CSV file (default: up in TPS, down in CSV)",
+    )
+    group.add_argument(
+        "--label", metavar="NAME", help="the category or class to read, if there are several"
+    )
+    group.add_argument(
+        "--tps-curves", action="store_true", help="take the points of TPS curves as landmarks too"
+    )
+    group.add_argument(
+        "--skip-bad",
+        action="store_true",
+        help="list and leave out unusable samples, such as those without an image, and go on",
+    )
+
+
+def read_data(args: Namespace) -> "Dataset":
+    from facepin_trainer.datasets import ReadOptions, read_dataset
+
+    options = ReadOptions(
+        points=args.points,
+        boxes=args.boxes,
+        images=args.images,
+        y_axis=args.y_axis,
+        label=args.label,
+        tps_curves=args.tps_curves,
+        skip_bad=args.skip_bad,
+    )
+    return read_dataset(args.data, options)

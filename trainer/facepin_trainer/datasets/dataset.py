@@ -1,0 +1,96 @@
+"""Labelled images in one convention: 0-based pixels of the upright image, y down."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from facepin.arrays import Floats
+from facepin.errors import FacepinError
+
+Box = tuple[float, float, float, float]
+Size = tuple[int, int]
+Severity = Literal["error", "warning", "note"]
+
+
+class DatasetError(FacepinError, ValueError):
+    code = "bad-dataset"
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    points: str | None = None
+    """Names, numbers and ranges of the points to keep, such as "36-47,nose"."""
+    boxes: str | None = None
+    """A boxes file, "points" or "whole-image"; by default, whatever the data has."""
+    images: Path | None = None
+    """Where the images are, if not with the labels."""
+    y_axis: Literal["up", "down"] | None = None
+    """For TPS and CSV."""
+    label: str | None = None
+    """The kind of object to read, where a file has several."""
+    tps_curves: bool = False
+    """Take the points of TPS curves as further landmarks."""
+    skip_bad: bool = False
+    """Leave out, with a warning, the samples that would otherwise be errors."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that the user should know about the data. An error stops training."""
+
+    severity: Severity
+    topic: str
+    detail: str = ""
+    skippable: bool = True
+    """Whether leaving out a sample settles it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    image: Path
+    points: Floats
+    """(P, 2), with NaN where a point is missing."""
+    box: Box | None = None
+    source: str = ""
+    """Where the labels were read, as file:line."""
+    size: Size | None = None
+    """The image's width and height; None if it could not be read."""
+    tps_fields: dict[str, str] = field(default_factory=dict)
+    """A TPS record's ID, SCALE and so on, to be written again as they were."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    samples: list[Sample]
+    point_names: list[str]
+    mirror_pairs: list[tuple[int, int]] | None = None
+    """As declared by the format or the scheme."""
+    whole_image: bool = False
+    """Each image shows one object, and has no box. Otherwise a box of None follows the points."""
+    scheme: str | None = None
+    formats: tuple[str, ...] = ()
+    findings: list[Finding] = field(default_factory=list)
+    """What reading came across, including every sample that it left out."""
+    all_points: "Dataset | None" = None
+    """The same samples with all of their points, if only some were selected."""
+
+    def shapes(self) -> Floats:
+        """(N, P, 2)."""
+        return np.stack([sample.points for sample in self.samples])
+
+
+def bounds(points: Floats) -> Box:
+    """The tightest box around the points that are present."""
+    x1, y1 = np.nanmin(points, axis=0).tolist()
+    x2, y2 = np.nanmax(points, axis=0).tolist()
+    return x1, y1, x2, y2
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, for a message."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest

@@ -1,0 +1,46 @@
+"""DeepLabCut's CollectedData CSV: header rows for the scorer, individuals, body parts and axes."""
+
+from pathlib import Path
+
+from facepin.tables import Row, read_rows
+from facepin_trainer.datasets.dataset import DatasetError, ReadOptions
+from facepin_trainer.datasets.labels import Labels, named_record
+from facepin_trainer.datasets.table_cells import check_width, coordinate
+
+
+def read(path: Path, options: ReadOptions) -> Labels:
+    rows = read_rows(path)
+    headers: dict[str, Row] = {}
+    for row in rows:
+        headers[row.names[0]] = row
+        if row.names[0] == "coords":
+            break
+    if not {"bodyparts", "coords"} <= headers.keys():
+        raise DatasetError(f"{path}: DeepLabCut's header needs a bodyparts and a coords row")
+    axes, parts = headers["coords"], headers["bodyparts"]
+    if "z" in axes.names:
+        raise DatasetError(f"{axes.source}: these are 3-D landmarks; only 2-D ones can be read")
+    x_columns = [column for column, axis in enumerate(axes.names) if axis == "x"]
+    if not x_columns or any(axes.text(column + 1).lower() != "y" for column in x_columns):
+        raise DatasetError(f"{axes.source}: each body part needs an x column, then a y column")
+    animals: dict[str, list[int]] = {}
+    for column in x_columns:
+        name = headers["individuals"].text(column) if "individuals" in headers else ""
+        animals.setdefault(name, []).append(column)
+    labels = Labels()
+    if len(animals) > 1 and animals.pop("single", None):
+        labels.leave_out(parts.source, "the unique body parts, which belong to no animal")
+    labels.point_order = [parts.text(column) for each in animals.values() for column in each]
+    for row in rows:
+        if row.line <= axes.line or row.names[0] in ("scorer", "individuals", "bodyparts", "coords"):
+            continue
+        check_width(row, len(axes.cells))
+        image = "/".join(filter(None, map(row.text, range(x_columns[0]))))
+        for columns in animals.values():
+            named = [
+                (parts.text(column), (coordinate(row, column), coordinate(row, column + 1)))
+                for column in columns
+            ]
+            labels.records.append(named_record(row.source, image, named))
+            labels.records[-1].y_up = options.y_axis == "up"
+    return labels

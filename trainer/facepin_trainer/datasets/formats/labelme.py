@@ -1,0 +1,57 @@
+"""labelme: a JSON file for each image, with a named shape for each point."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from facepin_trainer.datasets.boxes import best_box
+from facepin_trainer.datasets.dataset import ReadOptions, bounds, some
+from facepin_trainer.datasets.documents import read_json
+from facepin_trainer.datasets.labels import Labels, as_points, named_record
+
+
+class _Shape(BaseModel):
+    label: str = Field(coerce_numbers_to_str=True)
+    points: list[tuple[float, float]] = Field(min_length=1)
+    shape_type: str | None = None
+    group_id: int | str | None = None
+
+
+class _File(BaseModel):
+    shapes: list[_Shape]
+    imagePath: str = ""
+    imageWidth: float | None = None
+    imageHeight: float | None = None
+
+
+_SCHEMA = TypeAdapter(_File)
+
+
+def read(path: Path, options: ReadOptions) -> Labels:
+    file = read_json(path, _SCHEMA)
+    groups: dict[int | str | None, list[_Shape]] = {}
+    for shape in file.shapes:
+        groups.setdefault(shape.group_id, []).append(shape)
+    labels = Labels()
+    for group, shapes in groups.items():
+        named = [(shape.label, shape.points) for shape in shapes if shape.shape_type == "point"]
+        if not named:
+            continue
+        source = str(path) if group is None else f"{path}:group {group}"
+        record = named_record(source, file.imagePath or path.stem, named)
+        record.other_image_name = path.stem
+        if len(named) > 1 and len(set(record.names or ())) == 1:
+            record.names = None  # one label for all: the order of clicking tells them apart
+        rectangles = [shape for shape in shapes if shape.shape_type == "rectangle"] or [
+            shape for shape in groups.get(None, []) if shape.shape_type == "rectangle"
+        ]
+        record.box = best_box(
+            record.points, (bounds(as_points(shape.points, source)) for shape in rectangles)
+        )
+        if file.imageWidth and file.imageHeight:
+            record.stated_size = (file.imageWidth, file.imageHeight)
+        labels.records.append(record)
+    if not labels.records:
+        kinds = some(sorted({shape.shape_type or "polygon" for shape in file.shapes}))
+        labels.leave_out(str(path), f"no point shapes, only {kinds}" if kinds else "no shapes")
+    return labels

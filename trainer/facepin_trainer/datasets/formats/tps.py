@@ -1,0 +1,60 @@
+"""TPS, as tpsDig writes it: pixels with y up, and -1 -1 for a missing point."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from facepin_trainer.datasets.dataset import DatasetError, Finding, ReadOptions
+from facepin_trainer.datasets.labels import MISSING, Labels, Record, as_points
+from facepin_trainer.datasets.text import count, pair, read_lines
+
+Lines = Iterator[tuple[str, str]]
+Points = list[tuple[float, float]]
+
+
+def read(path: Path, options: ReadOptions) -> Labels:
+    labels = Labels()
+    specimens: list[tuple[str, Points, dict[str, str]]] = []
+    lines = iter(read_lines(path))
+    for source, line in lines:
+        key, equals, value = (part.strip() for part in line.partition("="))
+        key = key.upper()
+        if key == "LM3":
+            raise DatasetError(f"{source}: LM3 holds 3-D landmarks; only 2-D ones can be read")
+        if key == "LM":
+            specimens.append((source, _points(lines, count(value, source), source), {}))
+        elif not specimens or line.startswith("#"):
+            continue  # a title or a comment
+        elif not equals:
+            raise DatasetError(
+                f"{source}: expected KEY=value, found {line[:60]!r}; "
+                f"does the record at {specimens[-1][0]} have more points than it states?"
+            )
+        elif key == "POINTS":
+            curve = _points(lines, count(value, source), source)
+            if options.tps_curves:
+                specimens[-1][1].extend(curve)
+            else:
+                topic = "curves that were not read (--tps-curves takes them as landmarks)"
+                labels.findings.append(Finding("note", topic, source))
+        elif key not in ("CURVES", "OUTLINES"):
+            specimens[-1][2][key] = value
+    for source, points, fields in specimens:
+        image = fields.pop("IMAGE", "").strip('"')
+        y_up = options.y_axis != "down"
+        labels.records.append(
+            Record(source, image, as_points(points, source), y_up=y_up, tps_fields=fields)
+        )
+    return labels
+
+
+def _points(lines: Lines, stated: int, opened_at: str) -> Points:
+    points = []
+    for source, line in islice(lines, stated):
+        if "=" in line:
+            break
+        point = pair(line, source)
+        points.append(MISSING if point == (-1, -1) else point)
+    if len(points) < stated:
+        raise DatasetError(f"{opened_at}: {stated} points are stated, but {len(points)} follow")
+    return points

@@ -1,0 +1,127 @@
+"""YOLO pose: a YAML file, and for each image a text file of fractions of its size."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import yaml
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from facepin_trainer.datasets.dataset import DatasetError, Finding, ReadOptions
+from facepin_trainer.datasets.labels import Labels, Record, as_points, is_wanted
+from facepin_trainer.datasets.text import count, number, read_lines, read_text
+
+# Far enough to get from labels/train/1.txt to the data set's folder.
+_LEVELS_BELOW_YAML = 3
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    kpt_shape: tuple[PositiveInt, Literal[2, 3]]
+    path: str | None = None
+    flip_idx: list[int] | None = None
+    names: dict[int, str] | list[str] = []
+    kpt_names: dict[int, list[str]] = {}
+
+
+def lies_in_data_set(path: Path) -> bool:
+    """Whether this is a split or a label file, such as labels/val, below a data set's YAML file."""
+    near = {part.lower() for part in path.absolute().parts[-_LEVELS_BELOW_YAML:]}
+    is_part = bool(near & {"labels", "images"}) or (path / "labels").is_dir()
+    return is_part and (path.is_dir() or path.suffix == ".txt") and _yaml_above(path) is not None
+
+
+def read(path: Path, options: ReadOptions) -> Labels:
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    settings = _settings(path if is_yaml else _yaml_above(path) or path)
+    labels = Labels(point_order=next(iter(settings.kpt_names.values()), None))
+    if is_yaml:
+        stated = path.parent / (settings.path or "")
+        files = _training_files(stated if stated.is_dir() else path.parent, labels)
+    else:
+        files = _label_files(_swap(path.absolute(), "images", "labels")) if path.is_dir() else [path]
+    classes = settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names))
+    for file in files:
+        image = str(_swap(file.absolute(), "labels", "images").with_suffix(""))
+        for source, line in read_lines(file):
+            kind, *fields = line.split()
+            if kind.startswith("#"):
+                continue
+            if is_wanted(kind, options) or is_wanted(classes.get(count(kind, source), ""), options):
+                labels.records.append(_record(source, image, fields, *settings.kpt_shape))
+            else:
+                labels.leave_out(source, "another label")
+    labels.mirror_pairs = _mirror_pairs(path, settings)
+    return labels
+
+
+def _yaml_above(path: Path) -> Path | None:
+    for folder in path.absolute().parents[:_LEVELS_BELOW_YAML]:
+        for file in sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")]):
+            if re.search(r"^kpt_shape\s*:", read_text(file), re.MULTILINE):
+                return file
+    return None
+
+
+def _settings(path: Path) -> _Settings:
+    try:
+        return _Settings.model_validate(yaml.safe_load(read_text(path)))
+    except yaml.YAMLError as error:
+        raise DatasetError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise DatasetError(f"{path}:{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _mirror_pairs(path: Path, settings: _Settings) -> list[tuple[int, int]] | None:
+    partners, points = settings.flip_idx or [], list(range(settings.kpt_shape[0]))
+    if partners and (sorted(partners) != points or [partners[at] for at in partners] != points):
+        raise DatasetError(f"{path}: flip_idx must swap the {len(points)} points in pairs")
+    # Tools write 0, 1, 2 ... where nobody has said which points swap.
+    return [(point, partner) for point, partner in enumerate(partners) if point < partner] or None
+
+
+def _label_files(folder: Path) -> list[Path]:
+    return sorted(
+        file
+        for file in folder.absolute().rglob("[!.]*.[Tt][Xx][Tt]")
+        if "labels" in map(str.lower, file.parts[-_LEVELS_BELOW_YAML:])
+        and file.name != "classes.txt"
+    )
+
+
+def _training_files(folder: Path, labels: Labels) -> list[Path]:
+    files = []
+    for file in _label_files(folder):
+        if any(part.startswith("test") for part in file.relative_to(folder.absolute()).parts[:-1]):
+            topic = "the test split was not read (name its folder to read it)"
+            labels.findings.append(Finding("note", topic, str(file)))
+        else:
+            files.append(file)
+    return files
+
+
+def _swap(path: Path, old: str, new: str) -> Path:
+    """The path with the last folder named `old` renamed."""
+    parts = list(path.parts)
+    for index in reversed(range(max(0, len(parts) - _LEVELS_BELOW_YAML), len(parts))):
+        if parts[index].lower() == old:
+            parts[index] = new
+            break
+    return Path(*parts)
+
+
+def _record(source: str, image: str, fields: list[str], points: int, width: int) -> Record:
+    if len(fields) != 4 + points * width:
+        raise DatasetError(
+            f"{source}: kpt_shape [{points}, {width}] needs a class and {4 + points * width} "
+            f"numbers, not {len(fields)}"
+        )
+    x, y, across, down, *values = (number(text, source) for text in fields)
+    rows = np.reshape(values, (points, width))
+    missing = rows[:, 2] == 0 if width == 3 else (rows < 0).any(axis=1) | (rows == 0).all(axis=1)
+    rows[missing] = np.nan
+    box = (x - across / 2, y - down / 2, x + across / 2, y + down / 2)
+    return Record(source, image, as_points(rows[:, :2], source), box=box, relative=True)

@@ -1,0 +1,97 @@
+"""Finding the image that a label file names, wherever the file was written."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path, PurePath
+
+from facepin.errors import FacepinError
+from facepin.imaging import IMAGE_SUFFIXES, find_images, read_header
+from facepin_trainer.datasets.dataset import Size
+
+_DEEPEST_PATH = 16
+
+
+class ImageFinder:
+    """Lists each folder, and reads each header, once."""
+
+    def __init__(self, images_folder: Path | None) -> None:
+        self._given = [images_folder] if images_folder else []
+        self._listing = cache(_listing)
+        self._index = cache(_index)
+        self.size = cache(_size)
+
+    def find(self, name: str, folder: Path) -> Path | None:
+        """The image that a file in `folder` calls `name`: in any case, maybe with no extension."""
+        name = name.strip().replace("\\", "/")
+        parts = PurePath(name).parts[-_DEEPEST_PATH:]
+        if not parts:
+            return None
+        return next(self._candidates(name, parts, folder), None)
+
+    def _candidates(self, name: str, parts: Sequence[str], folder: Path) -> Iterator[Path]:
+        roots = [*self._given, folder]
+        for root in roots:
+            if image := self._in((root / name).parent, parts[-1]):
+                yield image
+        yield from self._below(roots, parts)
+        near = [self._descend(root, ["images"]) for root in (folder, folder.absolute().parent)]
+        image_folders = [*self._given, *filter(None, near)]
+        yield from self._below(image_folders, parts)
+        for root in image_folders:
+            matches = self._index(root).get(parts[-1].casefold(), [])
+            if len(matches) == 1:
+                yield matches[0]
+
+    def _below(self, roots: Sequence[Path], parts: Sequence[str]) -> Iterator[Path]:
+        """Ever shorter ends of the path, since it may be of another machine."""
+        for start in range(len(parts)):
+            for root in roots:
+                parent = self._descend(root, parts[start:-1])
+                if parent and (image := self._in(parent, parts[-1])):
+                    yield image
+
+    def _in(self, folder: Path, name: str) -> Path | None:
+        images = self._listing(folder)[1]
+        return images.get(name) or images.get(name.casefold())
+
+    def _descend(self, folder: Path, parts: Sequence[str]) -> Path | None:
+        for part in parts:
+            subfolder = self._listing(folder)[0].get(part.casefold())
+            if subfolder is None:
+                return None
+            folder = subfolder
+        return folder
+
+
+def _listing(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
+    """A folder's subfolders by name, and its images by name and by stem."""
+    subfolders: dict[str, Path] = {}
+    images: dict[str, Path] = {}
+    # Unlike Path.is_dir, this is False for a name that no folder could have.
+    if os.path.isdir(folder) and os.access(folder, os.R_OK):  # noqa: PTH112
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.is_dir():
+                subfolders[entry.name.casefold()] = folder / entry.name
+            elif (image := folder / entry.name).suffix.lower() in IMAGE_SUFFIXES:
+                images[image.name] = images[image.stem] = image
+                images.setdefault(image.name.casefold(), image)
+                images.setdefault(image.stem.casefold(), image)
+    return subfolders, images
+
+
+def _index(folder: Path) -> dict[str, list[Path]]:
+    index: dict[str, list[Path]] = {}
+    for image in find_images([folder]):
+        for key in (image.name, image.stem):
+            index.setdefault(key.casefold(), []).append(image)
+    return index
+
+
+def _size(image: Path) -> Size | str:
+    """The upright width and height, or why there are none."""
+    try:
+        header = read_header(image.read_bytes())
+    except (FacepinError, OSError) as error:
+        return str(error)
+    return header.width, header.height

@@ -1,0 +1,75 @@
+"""Point names: their order, and choosing points by them."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from facepin.errors import OptionError
+from facepin_trainer.datasets.dataset import some
+
+
+def name_key(name: str) -> tuple[str | int, ...]:
+    """Sorts 2 before 10, and is the same for 07 and 7, or Nose and nose."""
+    parts = re.split(r"(\d{1,18})", name.casefold())
+    return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
+
+
+def numbered(count: int) -> list[str]:
+    return [str(index) for index in range(count)]
+
+
+def are_numbers(names: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"\d{1,9}", name) for name in names)
+
+
+def match_names(wanted: Sequence[str], present: Sequence[str]) -> list[int] | None:
+    """Where each wanted point is among those present; None if some are not.
+
+    As many points, where one side only numbers them, are taken to be the same points.
+    """
+    places = {name_key(name): index for index, name in enumerate(present)}
+    if all(name_key(name) in places for name in wanted):
+        return [places[name_key(name)] for name in wanted]
+    if len(wanted) == len(present) and (are_numbers(wanted) or are_numbers(present)):
+        return list(range(len(wanted)))
+    return None
+
+
+def choose_points(selection: str, names: Sequence[str]) -> list[int]:
+    """The indices, in the data's order, of a selection such as "0-16,nose_*,left_eye"."""
+    by_name = {name_key(name): index for index, name in enumerate(names)}
+    # Where points are named 1 to 12, "3" must not mean the point named 4.
+    by_number = (
+        {int(name): index for index, name in enumerate(names)}
+        if are_numbers(names)
+        else {index: index for index in range(len(names))}
+    )
+    chosen: set[int] = set()
+    for item in filter(None, (item.strip() for item in re.split("[,;]", selection))):
+        if name_key(item) in by_name:
+            chosen.add(by_name[name_key(item)])
+        elif span := re.fullmatch(r"(\d{1,9})(?:\s*[-\N{EN DASH}]\s*(\d{1,9}))?", item):
+            first, last = int(span[1]), int(span[2] or span[1])
+            if first > last or first not in by_number or last not in by_number:
+                raise OptionError(
+                    f"--points {item}: the points run from {min(by_number)} to {max(by_number)}"
+                )
+            chosen.update(index for at, index in by_number.items() if first <= at <= last)
+        else:
+            chosen.update(_matching(item, names))
+    if not chosen:
+        raise OptionError("--points names no point")
+    return sorted(chosen)
+
+
+def _matching(item: str, names: Sequence[str]) -> list[int]:
+    """Points that match a pattern, or form the numbered part that `item` names."""
+    pattern = item.casefold()
+    found = [
+        index
+        for index, name in enumerate(name.casefold() for name in names)
+        if fnmatchcase(name, pattern) or re.sub(r"[_ -]?\d+$", "", name) == pattern
+    ]
+    if not found:
+        raise OptionError(f"--points: no point is named {item!r}; the names are {some(names, 20)}")
+    return found

@@ -1,0 +1,126 @@
+"""Telling a file's format from its content, and which files of a folder to read."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from facepin.imaging import IMAGE_SUFFIXES
+from facepin_trainer.datasets.dataset import DatasetError, ReadOptions, some
+from facepin_trainer.datasets.formats import (
+    coco,
+    cvat,
+    deeplabcut,
+    dlib_xml,
+    label_studio,
+    labelme,
+    pts,
+    tps,
+    wflw,
+    wide_table,
+    yolo_pose,
+)
+from facepin_trainer.datasets.labels import Labels
+from facepin_trainer.datasets.text import read_text
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    read: Callable[[Path, ReadOptions], Labels]
+    mark: str
+    """A pattern in the text that the formats listed after this one do not have."""
+    whole_set: bool = False
+    """A file is a whole data set, so a second one beside it is likely a test set or a copy."""
+
+
+PTS = Format("iBUG .pts", pts.read, r"\bn_points\b|^version\s*:\s*1\b")
+TPS = Format("TPS", tps.read, r"^[ \t]*lm3?[ \t]*=")
+YOLO = Format("YOLO pose", yolo_pose.read, r"^kpt_shape\s*:", whole_set=True)
+TABLE = Format("CSV", wide_table.read, "")
+_XML = (
+    Format("dlib XML", dlib_xml.read, r"<dataset[\s>]", whole_set=True),
+    Format("CVAT", cvat.read, r"<annotations[\s>]", whole_set=True),
+)
+_JSON = (
+    Format("labelme", labelme.read, r'"shapes"\s*:'),
+    Format("Label Studio", label_studio.read, r'"(result|keypointlabels)"\s*:', whole_set=True),
+    Format("COCO", coco.read, r'"annotations"\s*:', whole_set=True),
+)
+_TEXT = (
+    TPS,
+    PTS,
+    Format("DeepLabCut", deeplabcut.read, r'^"?bodyparts\b'),
+    Format("WFLW", wflw.read, r"^[ \t]*(?:[-+\d.,e]+[ \t]+){206}\S", whole_set=True),
+)
+_BY_SUFFIX = {
+    ".xml": _XML,
+    ".json": _JSON,
+    ".yaml": (YOLO,),
+    ".yml": (YOLO,),
+    ".txt": _TEXT,
+    ".csv": _TEXT,
+    ".tsv": _TEXT,
+}
+_CERTAIN = {".pts": PTS, ".tps": TPS}
+KNOWN = (
+    "iBUG .pts, dlib XML, COCO keypoints, TPS, CSV, DeepLabCut, WFLW, CVAT, Label Studio, "
+    "labelme and YOLO pose"
+)
+
+
+def recognise(path: Path) -> tuple[Format, list[Path]]:
+    """The format of a file or folder, and the files to read."""
+    if yolo_pose.lies_in_data_set(path):
+        return YOLO, [path]
+    if path.is_dir():
+        return _recognise_folder(path)
+    suffix = path.suffix.lower()
+    if suffix in IMAGE_SUFFIXES:
+        raise DatasetError(f"{path} is an image: give its annotation file, or the folder")
+    if suffix in (".xlsx", ".xls", ".ods", ".h5", ".zip", ".mat"):
+        raise DatasetError(f"{path}: {suffix} files are not read: unpack it, or save it as CSV")
+    if found := _format_of(path, _BY_SUFFIX.get(suffix, (*_XML, *_JSON, *_TEXT))):
+        return found, [path]
+    if suffix in (".xml", ".json", ".yaml", ".yml"):
+        if label_studio.is_config(path):
+            raise DatasetError(
+                f"{path} is a Label Studio configuration and holds no landmarks: "
+                "give the JSON export, and keep this file beside it"
+            )
+        raise DatasetError(f"{path} holds no landmarks in a known format: those are {KNOWN}")
+    return TABLE, [path]
+
+
+def _format_of(path: Path, candidates: tuple[Format, ...]) -> Format | None:
+    if certain := _CERTAIN.get(path.suffix.lower()):
+        return certain
+    text = read_text(path) if candidates else ""
+    flags = re.IGNORECASE | re.MULTILINE
+    return next((each for each in candidates if re.search(each.mark, text, flags)), None)
+
+
+def _recognise_folder(folder: Path) -> tuple[Format, list[Path]]:
+    files = []
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        files += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+    if pts_files := [file for file in files if file.suffix.lower() == ".pts"]:
+        return PTS, pts_files
+    found: dict[Format, list[Path]] = {}
+    for file in files:
+        candidates = _BY_SUFFIX.get(file.suffix.lower(), ())
+        if kind := _format_of(file, candidates):
+            found.setdefault(kind, []).append(file)
+        elif candidates is _TEXT and wide_table.has_landmark_columns(file):
+            found.setdefault(TABLE, []).append(file)
+    if not found:
+        raise DatasetError(f"{folder} has no annotation files; the known formats are {KNOWN}")
+    (kind, chosen), *others = found.items()
+    side_by_side = max(Counter(file.parent for file in chosen).values()) > 1
+    if others or (kind.whole_set and side_by_side):
+        listed = some(file for each in found.values() for file in each[:3])
+        raise DatasetError(f"{folder} has several sets of labels ({listed}): name those to read")
+    return kind, chosen

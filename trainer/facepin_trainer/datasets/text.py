@@ -1,0 +1,47 @@
+"""Lines and numbers of plain-text formats."""
+
+import math
+import re
+from pathlib import Path
+
+from facepin_trainer.datasets.dataset import DatasetError
+
+MISSING_MARKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+
+
+def read_text(path: Path) -> str:
+    # Comments in a local code page must not make the numbers unreadable.
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def read_lines(path: Path) -> list[tuple[str, str]]:
+    """Each line that is not blank, stripped, after its file:line."""
+    lines = enumerate(read_text(path).split("\n"), start=1)
+    return [(f"{path}:{index}", line.strip()) for index, line in lines if line.strip()]
+
+
+def number(text: str, source: str) -> float:
+    """A coordinate, with a decimal point or comma. NaN if it is marked as missing."""
+    text = text.strip()
+    if text.lower() in MISSING_MARKS:
+        return math.nan
+    try:
+        return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        raise DatasetError(f"{source}: {text[:40]!r} is not a number") from None
+
+
+def pair(line: str, source: str) -> tuple[float, float]:
+    """A line that holds x and y."""
+    fields = re.split(r",?[\s;]+", line.strip(" \t;,"))
+    if len(fields) == 1:
+        fields = fields[0].split(",")
+    if len(fields) != 2:
+        raise DatasetError(f"{source}: expected a point's x and y, found {line[:60]!r}")
+    return number(fields[0], source), number(fields[1], source)
+
+
+def count(text: str, source: str) -> int:
+    if not re.fullmatch(r"\d{1,9}", text.strip()):
+        raise DatasetError(f"{source}: {text.strip()[:40]!r} is not a count")
+    return int(text)

@@ -1,0 +1,75 @@
+"""How far predicted points are from the truth, as a fraction of the object's size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from facepin import ibug68
+from facepin.arrays import Array
+from facepin.errors import OptionError
+from facepin_trainer.shapes import as_complex, mean_of_present
+
+INTER_OCULAR = "inter-ocular"
+INTER_PUPIL = "inter-pupil"
+DIAGONAL = "diagonal"
+NORMALISERS = (INTER_OCULAR, INTER_PUPIL, DIAGONAL)
+FAILURE_THRESHOLD = 0.08
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All but `count` are fractions, not percentages."""
+
+    count: int
+    mean: float
+    median: float
+    auc: float
+    failure_rate: float
+
+
+def default_normaliser(scheme: str | None) -> str:
+    return INTER_OCULAR if scheme == ibug68.SCHEME else DIAGONAL
+
+
+def lengths(truth: Array, normaliser: str) -> Array:
+    """The (N,) lengths that errors are divided by; NaN where the points for one are missing."""
+    if normaliser not in NORMALISERS:
+        raise OptionError(f"unknown normaliser {normaliser!r}: use {', '.join(NORMALISERS)}")
+    if normaliser == DIAGONAL:
+        length = np.abs(as_complex(np.fmax.reduce(truth, axis=1) - np.fmin.reduce(truth, axis=1)))
+    elif truth.shape[1] != len(ibug68.POINT_NAMES):
+        raise OptionError(f"the {normaliser} distance needs iBUG's 68 points: use {DIAGONAL}")
+    elif normaliser == INTER_OCULAR:
+        first, second = as_complex(truth[:, ibug68.OUTER_EYE_CORNERS]).T
+        length = np.abs(first - second)
+    else:
+        first, second = as_complex(ibug68.five_points(truth)[:, :2]).T
+        length = np.abs(first - second)
+    return np.where(length > 0, length, np.nan)
+
+
+def distances(predicted: Array, truth: Array) -> Array:
+    """(N, P) in pixels; NaN where the truth is missing."""
+    return np.asarray(np.abs(as_complex(predicted - truth)))
+
+
+def errors(predicted: Array, truth: Array, normaliser: str) -> Array:
+    """Each sample's mean point distance over its length: (N, P, 2) twice to (N,).
+
+    Missing points do not count. A sample whose length cannot be measured gets NaN.
+    """
+    return np.asarray(mean_of_present(distances(predicted, truth)) / lengths(truth, normaliser))
+
+
+def summarise(sample_errors: Array, threshold: float = FAILURE_THRESHOLD) -> Summary:
+    """Of the errors that are not NaN. The AUC is exact, not a sum over bins."""
+    known = sample_errors[~np.isnan(sample_errors)]
+    if not len(known):
+        raise OptionError("no sample has the points that its error is normalised by")
+    return Summary(
+        count=len(known),
+        mean=float(known.mean()),
+        median=float(np.median(known)),
+        auc=float(np.maximum(0, 1 - known / threshold).mean()),
+        failure_rate=float((known > threshold).mean()),
+    )

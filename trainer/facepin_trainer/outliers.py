@@ -1,0 +1,78 @@
+"""Shapes that are far from the rest, and the slip that would explain each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from facepin.arrays import Array
+from facepin_trainer.shapes import as_complex, mean_of_present, mean_shape, superimpose
+
+_FEWEST_SAMPLES = 5
+_MOST_MODES = 12
+_MOST_SHAPES_FOR_MODES = 2000
+# A point is far if it misses by this many of its usual misses, and by this share of the radius.
+_FAR_IN_USUAL_MISSES = 9.0
+_FAR_IN_RADII = 0.12
+
+
+@dataclass(frozen=True)
+class Outlier:
+    sample: int
+    badness: float
+    kind: str
+    """"mirrored", "swapped" or "far"."""
+    points: tuple[int, ...] = ()
+
+
+def find_outliers(points: Array) -> list[Outlier]:
+    """Among (N, P, 2) shapes, the worst first."""
+    mean = mean_shape(points)
+    if len(points) < _FEWEST_SAMPLES or (~np.isnan(mean)).sum() < 3:
+        return []
+    shapes = as_complex(points)
+    placed = superimpose(shapes, mean)
+    distance = _distance(placed, mean)
+    is_mirrored = (_distance(superimpose(shapes.conjugate(), mean), mean) < distance / 2) & (
+        distance > max(3 * np.median(distance), _FAR_IN_RADII)
+    )
+    offsets = np.nan_to_num(placed - mean)
+    misses = np.abs(_unexplained(offsets, distance <= np.quantile(distance, 0.9)))
+    misses[np.isnan(placed - mean)] = np.nan
+    usual = np.nan_to_num(mean_of_present(np.minimum(misses, np.nanquantile(misses, 0.95)), axis=0))
+    excess = np.nan_to_num(misses / np.maximum(_FAR_IN_USUAL_MISSES * usual, _FAR_IN_RADII))
+    outliers = []
+    for sample in np.flatnonzero(is_mirrored | (excess.max(axis=1) > 1)).tolist():
+        badness, worst = float(excess[sample].max()), int(excess[sample].argmax())
+        if is_mirrored[sample]:
+            outliers.append(Outlier(sample, badness, "mirrored"))
+        elif swap := _swap_with(worst, shapes[sample], mean, distance[sample]):
+            outliers.append(Outlier(sample, badness, "swapped", swap))
+        else:
+            outliers.append(Outlier(sample, badness, "far", (worst,)))
+    return sorted(outliers, key=lambda outlier: -outlier.badness)
+
+
+def _distance(placed: Array, mean: Array) -> Array:
+    return np.asarray(np.nan_to_num(np.sqrt(mean_of_present(np.abs(placed - mean) ** 2))))
+
+
+def _unexplained(offsets: Array, is_typical: Array) -> Array:
+    """What is left after the main ways in which typical shapes vary, such as a head's turn."""
+    flat = np.ascontiguousarray(offsets).view(np.float64)
+    typical = flat[is_typical]
+    typical = typical[:: 1 + len(typical) // _MOST_SHAPES_FOR_MODES]
+    count = min(_MOST_MODES, len(typical) // 10, offsets.shape[1] // 4)
+    modes = np.linalg.svd(typical, full_matrices=False)[2][:count]
+    return np.asarray((flat - flat @ modes.T @ modes).view(np.complex128))
+
+
+def _swap_with(point: int, shape: Array, mean: Array, distance: float) -> tuple[int, ...]:
+    """The point and the one whose place it has, if changing them over explains much."""
+    others = np.arange(len(shape))
+    swapped = np.tile(shape, (len(shape), 1))
+    swapped[others, others], swapped[:, point] = shape[point], shape
+    after = _distance(superimpose(swapped, mean), mean)
+    after[np.isnan(shape)] = np.inf
+    without = _distance(superimpose(np.where(others == point, np.nan, shape)[None], mean), mean)
+    partner = int(after.argmin())
+    return tuple(sorted((point, partner))) if after[partner] < 0.95 * min(without, distance) else ()
