@@ -16,6 +16,7 @@ from pydantic import (
 
 from facepin.arrays import Floats
 from facepin.boxes import BoxFormat, BoxUnits, WrittenBox, read_boxes
+from facepin.detection.detector import DEFAULT_THRESHOLD
 from facepin.errors import FacepinError, OptionError
 
 Extra = Literal["pose", "eyes", "regions", "five_points", "point_scores"]
@@ -55,36 +56,41 @@ Shapes = Annotated[Floats, PlainValidator(_read_shapes, list[Points])]
 Extras = Annotated[tuple[Extra, ...], BeforeValidator(_read_names)]
 
 
-class AlignOptions(BaseModel):
+class CommonOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     model: str | None = Field(default=None, description="A name from /models")
     boxes: Boxes | None = Field(
         default=None,
         description="A box for each face. A box may also be an object with named corners, or with "
-        "x, y, width and height. With no boxes, `previous` or `five_points`, faces are detected",
+        "x, y, width and height. Where nothing places the faces, they are detected",
     )
     box_format: BoxFormat = Field(default="xyxy", description="The order of a box's numbers")
     box_units: BoxUnits = Field(
         default="pixels", description="`relative` boxes are in fractions of the image's size"
     )
+    include: Extras = Field(default=(), description="More results for each face")
+    threshold: float = Field(
+        default=DEFAULT_THRESHOLD, ge=0.1, le=1, description="Detection: a face's least score"
+    )
+    min_size: float | None = Field(
+        default=None, gt=0, description="Detection: a face's least size, in pixels"
+    )
+    max_faces: int | None = Field(
+        default=None, ge=1, description="Detection: how many of the largest faces to keep"
+    )
+    rotations: bool = Field(
+        default=False, description="Detection: try the other three orientations too"
+    )
+
+
+class AlignOptions(CommonOptions):
     previous: Shapes | None = Field(
         default=None, description="Each face's landmarks in the last frame, to start from"
     )
     five_points: Shapes | None = Field(
         default=None,
         description="Each face's eye centres, nose tip and mouth corners, to start from",
-    )
-    include: Extras = Field(default=(), description="More results for each face")
-    threshold: float = Field(
-        default=0.6, gt=0, le=1, description="Detection: the least score of a face"
-    )
-    min_size: float = Field(default=0, ge=0, description="Detection: the least size, in pixels")
-    max_faces: int | None = Field(
-        default=None, ge=1, description="Detection: the greatest number of faces"
-    )
-    rotations: bool = Field(
-        default=False, description="Detection: try the other three orientations too"
     )
 
     @model_validator(mode="after")
@@ -100,7 +106,7 @@ class AlignOptions(BaseModel):
         return max((len(start) for start in starts if start is not None), default=None)
 
 
-Options = TypeVar("Options", bound=AlignOptions)
+Options = TypeVar("Options", bound=CommonOptions)
 
 
 def parse_options(values: Mapping[str, object]) -> AlignOptions:

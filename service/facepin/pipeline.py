@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from facepin import ibug68
 from facepin.aligner import Aligner, Fits
 from facepin.arrays import Array, Pixels
 from facepin.boxes import pixel_corners
+from facepin.detection import Detector
 from facepin.errors import FacepinError, LimitError, ModelError, UnknownModelError
 from facepin.imaging import Header, ImageLimits, decode_image, read_header
 from facepin.imaging.header import DEFAULT_LIMITS
-from facepin.options import AlignOptions, excerpt
+from facepin.options import AlignOptions, CommonOptions, excerpt
 from facepin.results import Result, describe_faces, describe_image
 from facepin.stopwatch import Stopwatch
 
-MAX_BOXES = 5000
+_RESULT_BYTES_PER_POINT = 500  # With every `include`, as objects and as JSON.
 
 
 class NoDetectorError(FacepinError):
@@ -22,24 +25,25 @@ class NoDetectorError(FacepinError):
     def __init__(self) -> None:
         super().__init__(
             "there are no boxes, and no detector to find faces: give a box for each face, or "
-            "start facepin with --detector yunet (or FACEPIN_DETECTOR=yunet)"
+            "start facepin with --detector yunet"
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job:
-    """A request that has passed every check that needs no pixels."""
+    """A request that has passed the checks that need no pixels."""
 
     data: bytes
     header: Header
     options: AlignOptions
     aligner: Aligner
     boxes: Array | None
-    detect: bool
+    detector: Detector | None  # Set if the faces have to be found.
     colour: bool
+    working_bytes: int  # An estimate of the memory that it will need.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Located:
     pixels: Pixels  # The whole image in RGB, if the job asked for colour.
     fits: Fits
@@ -47,14 +51,14 @@ class Located:
 
 
 class Pipeline:
-    """Thread-safe. The first aligner is the default."""
+    """Threads may share it. The first aligner is the default."""
 
     def __init__(
         self,
         aligners: Sequence[Aligner],
-        detector: None = None,
+        detector: Detector | None = None,
         limits: ImageLimits = DEFAULT_LIMITS,
-        max_boxes: int = MAX_BOXES,
+        max_boxes: int | None = None,
     ) -> None:
         self.aligners = {aligner.name: aligner for aligner in aligners}
         if len(self.aligners) < len(aligners):
@@ -68,6 +72,66 @@ class Pipeline:
     def align(self, data: bytes, options: AlignOptions) -> Result:
         return self.locate(self.prepare(data, options)).result
 
+    def prepare(self, data: bytes, options: AlignOptions, *, colour: bool = False) -> Job:
+        """The quick part. Ask for `colour` to draw on the image or cut from it afterwards."""
+        aligner = self.aligner(options.model)
+        count = options.face_count
+        self.check_face_count(count or 0)
+        header = read_header(data, self.limits)
+        boxes = detector = None
+        if options.boxes is not None:
+            size = header.width, header.height
+            boxes = pixel_corners(options.boxes, options.box_format, options.box_units, *size)
+        if count is None and not aligner.card.whole_image:
+            if self.detector is None:
+                raise NoDetectorError
+            detector = self.detector
+        needed = header.decoding_bytes(colour or detector is not None)
+        needed += (count or 1) * len(aligner.card.point_names) * _RESULT_BYTES_PER_POINT
+        return Job(data, header, options, aligner, boxes, detector, colour, needed)
+
+    def locate(self, job: Job, watch: Stopwatch | None = None) -> Located:
+        """The slow part: decode, detect, align, derive."""
+        watch = watch or Stopwatch()
+        aligner, options = job.aligner, job.options
+        boxes, previous, five_points, found = job.boxes, options.previous, options.five_points, None
+        if job.detector:
+            pixels = self.decode(job, watch, colour=True)
+            found = job.detector.detect(pixels, **self.detector_options(options))
+            watch.lap("detect")
+            boxes = found.boxes
+            five_points = found.five_points if aligner.card.scheme == ibug68.SCHEME else None
+        elif boxes is not None and previous is None and five_points is None:
+            pixels = self.decode(job, watch, windows=aligner.windows(boxes))
+        else:
+            pixels = self.decode(job, watch)
+        fits = aligner.fit(
+            pixels,
+            boxes,
+            previous=previous,
+            five_points=five_points,
+            point_scores="point_scores" in options.include,
+        )
+        faces = describe_faces(aligner, fits.faces(), options.include)
+        if found is not None:
+            for face, score in zip(faces, found.scores, strict=True):
+                face["detection_score"] = score
+        watch.lap("align")
+        if job.colour and not job.detector:
+            # A JPEG's own grey differs a little from grey made of its colours. Aligning on the
+            # first gives the same points whether or not a picture is asked for.
+            pixels = self.decode(job, watch, colour=True)
+        return Located(pixels, fits, describe_image(aligner.name, job.header, faces))
+
+    def decode(
+        self, job: Job, watch: Stopwatch, *, colour: bool = False, windows: Array | None = None
+    ) -> Pixels:
+        image = decode_image(
+            job.data, colour=colour, limits=self.limits, header=job.header, windows=windows
+        )
+        watch.lap("decode")
+        return image.pixels
+
     def aligner(self, name: str | None) -> Aligner:
         if not name:
             return self.default
@@ -77,57 +141,16 @@ class Pipeline:
             )
         return self.aligners[name]
 
+    def detector_options(self, options: CommonOptions) -> dict[str, Any]:
+        return {
+            "threshold": options.threshold,
+            "min_size": options.min_size,
+            "max_faces": min(filter(None, (options.max_faces, self.max_boxes)), default=None),
+            "rotations": options.rotations,
+        }
+
     def check_face_count(self, count: int) -> None:
-        if count > self.max_boxes:
+        if self.max_boxes is not None and count > self.max_boxes:
             raise LimitError(
                 f"the request has {count:,} faces; the limit (max_boxes) is {self.max_boxes:,}"
             )
-
-    def prepare(self, data: bytes, options: AlignOptions, *, colour: bool = False) -> Job:
-        """The quick part. Ask for `colour` to draw on the image or cut from it afterwards."""
-        aligner = self.aligner(options.model)
-        count = options.face_count
-        self.check_face_count(count or 0)
-        header = read_header(data, self.limits)
-        detect = count is None and not aligner.card.whole_image
-        if detect and self.detector is None:
-            raise NoDetectorError
-        boxes = None
-        if options.boxes is not None or count == 0:
-            boxes = pixel_corners(
-                options.boxes or [],
-                options.box_format,
-                options.box_units,
-                header.width,
-                header.height,
-            )
-        return Job(data, header, options, aligner, boxes, detect, colour)
-
-    def locate(self, job: Job, watch: Stopwatch | None = None) -> Located:
-        """The slow part: decode, detect, align, derive."""
-        watch = watch or Stopwatch()
-        options = job.options
-        previous, five_points = options.previous, options.five_points
-        if options.face_count == 0:
-            previous = five_points = None
-        only_boxes = job.boxes is not None and previous is None and five_points is None
-        windows = job.aligner.windows(job.boxes) if only_boxes else None
-        pixels = decode_image(
-            job.data, limits=self.limits, header=job.header, windows=windows
-        ).pixels
-        watch.lap("decode")
-        fits = job.aligner.fit(
-            pixels,
-            job.boxes,
-            previous=previous,
-            five_points=five_points,
-            point_scores="point_scores" in options.include,
-        )
-        faces = describe_faces(fits)
-        watch.lap("align")
-        if job.colour:
-            pixels = decode_image(
-                job.data, colour=True, limits=self.limits, header=job.header
-            ).pixels
-            watch.lap("decode")
-        return Located(pixels, fits, describe_image(job.aligner.name, job.header, faces))

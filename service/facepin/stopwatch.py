@@ -15,3 +15,7 @@ class Stopwatch:
         now = perf_counter()
         self.stages[stage] = self.stages.get(stage, 0.0) + now - self._mark
         self._mark = now
+
+    def add(self, other: "Stopwatch") -> None:
+        for stage, seconds in other.stages.items():
+            self.stages[stage] = self.stages.get(stage, 0.0) + seconds

@@ -1,0 +1,77 @@
+"""The application: its routes, and the layers around them."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import PlainTextResponse
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from facepin.errors import FacepinError
+from facepin.http import openapi
+from facepin.http.keys import KeyGuard
+from facepin.http.logs import Log
+from facepin.http.observer import Observer
+from facepin.http.problems import answer_error
+from facepin.http.routes import align, pages, pictures, status, stream
+from facepin.http.service import Service
+
+_DESCRIPTION = (
+    "Facial landmarks. Coordinates are pixels of the upright image, with (0, 0) at the centre of "
+    "the top-left pixel. Video goes over the WebSocket `/align/stream`."
+)
+_EXPOSED_HEADERS = ["Retry-After", "Server-Timing", "X-Request-ID", pictures.MATRIX_HEADER]
+
+
+class _Api(FastAPI):
+    service: Service
+
+    def openapi(self) -> dict[str, Any]:
+        keys = bool(self.service.settings.api_keys)
+        return self.openapi_schema or openapi.complete(super().openapi(), keys=keys)
+
+
+def create_app(service: Service, log: Log) -> ASGIApp:
+    settings = service.settings
+    app: ASGIApp = _create_api(service)
+    if settings.api_keys:
+        app = KeyGuard(app, [key.get_secret_value() for key in settings.api_keys])
+    if settings.cors_origins:
+        app = CORSMiddleware(
+            app,
+            allow_origins=settings.cors_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["Authorization", "X-API-Key", "X-Request-ID"],
+            expose_headers=_EXPOSED_HEADERS,
+        )
+    access_log = log if settings.access_log else None
+    return Observer(app, service.metrics, access_log, settings.cors_origins)
+
+
+def _create_api(service: Service) -> FastAPI:
+    api = _Api(
+        title="facepin",
+        version=version("facepin"),
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys((FacepinError, HTTPException, Exception), answer_error),
+    )
+    api.service = service
+    # Routes are tried in order, so the busiest is first.
+    api.post("/align", tags=["align"])(align.align)
+    api.post("/align/batch", tags=["align"])(align.align_batch)
+    api.post("/align/crop", tags=["align"])(pictures.align_crop)
+    api.post("/align/preview", tags=["align"])(pictures.align_preview)
+    api.websocket(stream.ROUTE)(stream.align_stream)
+    api.get("/models", tags=["models"])(status.list_models)
+    api.get("/models/{name}", tags=["models"])(status.get_model)
+    api.get("/healthz", tags=["status"])(status.liveness)
+    api.get("/readyz", tags=["status"])(status.readiness)
+    api.get("/metrics", tags=["status"], response_class=PlainTextResponse)(status.metrics)
+    for path, page in pages.pages():
+        api.get(path, include_in_schema=False)(page)
+    return api

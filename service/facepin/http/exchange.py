@@ -1,0 +1,24 @@
+"""What is noted about one request, or one video frame, for its headers, log line and metrics."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from starlette.requests import HTTPConnection
+
+from facepin.results import Result
+from facepin.stopwatch import Stopwatch
+
+SCOPE_KEY = "facepin.exchange"
+
+
+@dataclass(slots=True)
+class Exchange:
+    request_id: str
+    watch: Stopwatch = field(default_factory=Stopwatch)
+    results: list[Result] = field(default_factory=list)
+    problems: list[dict[str, Any]] = field(default_factory=list)
+
+
+def exchange_of(connection: HTTPConnection) -> Exchange:
+    exchange: Exchange = connection.scope[SCOPE_KEY]
+    return exchange

@@ -1,0 +1,51 @@
+"""Optional API keys. Probes, metrics and pages stay open."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable
+
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from facepin.http.exchange import exchange_of
+from facepin.http.problems import KeyRefusedError, error_response
+
+GUARDED_PATHS = ("/align", "/models")
+QUERY_KEY = "api_key"
+
+
+class KeyGuard:
+    def __init__(self, app: ASGIApp, keys: Iterable[str]) -> None:
+        self._app = app
+        self._digests = [_digest(key) for key in keys]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._app
+        if scope["path"].removeprefix(scope["root_path"]).startswith(GUARDED_PATHS):
+            connection = HTTPConnection(scope)
+            if not self._knows(_offered_key(connection)):
+                error = KeyRefusedError(
+                    "send a valid API key, as 'X-API-Key: KEY' or 'Authorization: Bearer KEY'"
+                )
+                answer = error_response(error, exchange_of(connection))
+        await answer(scope, receive, send)
+
+    def _knows(self, key: str) -> bool:
+        # Equal lengths and no early exit: the time taken says nothing about any key.
+        offered = _digest(key)
+        return sum(hmac.compare_digest(offered, digest) for digest in self._digests) > 0
+
+
+def _offered_key(connection: HTTPConnection) -> str:
+    if key := connection.headers.get("x-api-key"):
+        return key
+    scheme, _, key = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return key.strip()
+    # A browser cannot set the headers of a WebSocket.
+    is_stream = connection.scope["type"] == "websocket"
+    return connection.query_params.get(QUERY_KEY, "") if is_stream else ""
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()

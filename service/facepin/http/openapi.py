@@ -1,0 +1,149 @@
+"""The parts of the OpenAPI document that FastAPI cannot infer, as the routes read raw bodies."""
+
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from facepin.http.forms import PER_IMAGE
+from facepin.http.keys import GUARDED_PATHS
+from facepin.http.problems import PROBLEM_JSON
+from facepin.http.routes.pictures import MATRIX_HEADER, MEDIA_TYPES, CropOptions, PreviewOptions
+from facepin.http.schemas import Alignment, BatchResults, Problem
+from facepin.options import AlignOptions
+
+Schema = dict[str, Any]
+_REFERENCE = "#/components/schemas/{model}"
+_BINARY = {"type": "string", "format": "binary"}
+_BASE64 = {"type": "string", "description": "The image, as base64 or as a data URL"}
+_BOX_PARAMETER = {
+    "name": "box",
+    "in": "query",
+    "description": "A face's box, such as 178,74,270,172; repeat it for more faces",
+    "schema": {"type": "array", "items": {"type": "string"}},
+}
+_KEY_SCHEMES = {
+    "ApiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
+    "Bearer": {"type": "http", "scheme": "bearer"},
+}
+
+
+def complete(document: Schema, *, keys: bool) -> Schema:
+    """Add request bodies, answers and errors to FastAPI's document."""
+    paths, components = document["paths"], document["components"]
+    answers = [(model, "serialization") for model in (Alignment, BatchResults, Problem)]
+    schemas = components["schemas"]
+    schemas |= models_json_schema(answers, ref_template=_REFERENCE)[1]["$defs"]  # type: ignore[arg-type]
+    del schemas["HTTPValidationError"], schemas["ValidationError"]
+
+    alignment = {"application/json": {"schema": _refer("Alignment")}}
+    pictures = {kind: {"schema": _BINARY} for kind in MEDIA_TYPES}
+    for path, name, options, content in (
+        ("/align", "Align", AlignOptions, alignment),
+        ("/align/crop", "Crop", CropOptions, alignment | pictures),
+        ("/align/preview", "Preview", PreviewOptions, pictures),
+    ):
+        operation = paths[path]["post"]
+        operation |= _single_request(name, _properties(options), schemas)
+        operation["responses"]["200"]["content"] = content
+    paths["/align/crop"]["post"]["responses"]["200"]["headers"] = {
+        MATRIX_HEADER: {"description": "With an image: its matrix", "schema": {"type": "string"}}
+    }
+    batch = paths["/align/batch"]["post"]
+    batch |= _batch_request(_properties(AlignOptions), schemas)
+    batch["responses"]["200"]["content"] = {"application/json": {"schema": _refer("BatchResults")}}
+
+    for path, operations in paths.items():
+        for operation in operations.values():
+            operation["responses"] |= _problems(path)
+            if keys and path.startswith(GUARDED_PATHS):
+                operation["security"] = [{scheme: []} for scheme in _KEY_SCHEMES]
+                components["securitySchemes"] = _KEY_SCHEMES
+    return document
+
+
+def _properties(options: type[AlignOptions]) -> dict[str, Schema]:
+    """Each option's schema. Defaults go in the text, or clients would send each one twice."""
+    properties = {}
+    for name, schema in options.model_json_schema()["properties"].items():
+        text = schema["description"]
+        if default := schema.pop("default", None):
+            text += f" (default: {default})"
+        plain = schema["anyOf"][0] if "anyOf" in schema else schema
+        properties[name] = {key: plain[key] for key in plain if key != "title"}
+        properties[name]["description"] = text
+    return properties
+
+
+def _single_request(name: str, options: dict[str, Schema], schemas: Schema) -> Schema:
+    as_text = options | {key: _json_text(options[key]) for key in PER_IMAGE}
+    schemas[f"{name}Json"] = _object({"image": _BASE64} | options, "image")
+    schemas[f"{name}Form"] = _object({"image": _BINARY} | as_text, "image")
+    query = [
+        {"name": key, "in": "query", "description": schema["description"], "schema": schema}
+        for key, schema in as_text.items()
+    ]
+    content = {
+        "multipart/form-data": {"schema": _refer(f"{name}Form")},
+        "application/json": {"schema": _refer(f"{name}Json")},
+        "application/octet-stream": {"schema": _BINARY},
+    }
+    body = {"required": True, "content": content}
+    return {"parameters": [_BOX_PARAMETER, *query], "requestBody": body}
+
+
+def _batch_request(options: dict[str, Schema], schemas: Schema) -> Schema:
+    common = {key: schema for key, schema in options.items() if key not in PER_IMAGE}
+    each = {
+        key: _list_of(_json_text(options[key])) | {"description": "One for each image, in order"}
+        for key in PER_IMAGE
+    }
+    schemas["BatchJson"] = _object({"images": _list_of(_refer("AlignJson"))} | common, "images")
+    schemas["BatchForm"] = _object({"image": _list_of(_BINARY)} | each | common, "image")
+    content = {
+        "multipart/form-data": {"schema": _refer("BatchForm")},
+        "application/json": {"schema": _refer("BatchJson")},
+    }
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def _problems(path: str) -> Schema:
+    statuses = {
+        400: "A malformed body",
+        401: "No valid API key, where keys are set",
+        404: "An unknown model",
+        406: "An image was asked for, but there is not exactly one face",
+        408: "The body came too slowly",
+        413: "Past a limit",
+        415: "An image format that is not supported",
+        422: "A bad image, box or option",
+        503: "Overloaded or shutting down; see Retry-After",
+    }
+    by_path = {"/readyz": [503], "/models": [401], "/models/{name}": [401, 404, 422]}
+    if path.startswith("/align"):
+        by_path[path] = [status for status in statuses if status != 406 or path == "/align/crop"]
+    content = {PROBLEM_JSON: {"schema": _refer("Problem")}}
+    return {
+        str(status): {"description": statuses[status], "content": content}
+        for status in by_path.get(path, [])
+    }
+
+
+def _json_text(schema: Schema) -> Schema:
+    return {"type": "string", "description": f"{schema['description']}. As JSON"}
+
+
+def _object(properties: dict[str, Any], required: str) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [required],
+        "additionalProperties": False,
+    }
+
+
+def _list_of(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def _refer(name: str) -> Schema:
+    return {"$ref": _REFERENCE.format(model=name)}

@@ -1,0 +1,99 @@
+"""Landmarks as JSON, for one image or for many."""
+
+import asyncio
+import heapq
+from functools import partial
+
+from fastapi import Request, Response
+
+from facepin.errors import FacepinError
+from facepin.http.encodings import load_base64
+from facepin.http.exchange import exchange_of
+from facepin.http.forms import Upload, read_batch
+from facepin.http.intake import is_large, receive_upload, work
+from facepin.http.problems import describe_error
+from facepin.http.service import Service, service_of
+from facepin.http.workers import SMALL_BYTES
+from facepin.options import AlignOptions
+from facepin.pipeline import Job
+from facepin.results import Result, to_json
+from facepin.stopwatch import Stopwatch
+
+
+async def align(request: Request) -> Response:
+    """Find the landmarks of each face in an image.
+
+    Send the image as the body with options in the query, as a form, or as base64 in JSON.
+    """
+    service, exchange = service_of(request), exchange_of(request)
+    watch = exchange.watch
+
+    def finish(job: Job) -> bytes:
+        result = service.pipeline.locate(job, watch).result
+        exchange.results.append(result)
+        body = to_json(result)
+        watch.lap("encode")
+        return body
+
+    async with receive_upload(request) as (upload, ticket):
+        body = await work(ticket, watch, partial(service.prepare, upload, AlignOptions), finish)
+    return Response(body, media_type="application/json")
+
+
+async def align_batch(request: Request) -> Response:
+    """Align many images. Each gets a result or an error, in order."""
+    service, exchange = service_of(request), exchange_of(request)
+    watch, threads = exchange.watch, service.queue.threads
+
+    def finish(job: Job, own_watch: Stopwatch) -> bytes:
+        own_watch.lap("queue")
+        try:
+            result: Result = service.pipeline.locate(job, own_watch).result
+            exchange.results.append(result)
+        except FacepinError as error:
+            result = {"error": describe_error(error, exchange)}
+        body = to_json(result)
+        own_watch.lap("encode")
+        return body
+
+    async def take_turns() -> None:
+        # An image at a time, so that other requests get their turns in between.
+        for index, job in waiting:
+            own_watch = Stopwatch()
+            parts[index] = await ticket.run(partial(finish, job, own_watch), large=large)
+            watch.add(own_watch)
+
+    async with receive_upload(request) as (upload, ticket):
+        items = await ticket.run(partial(_prepare_batch, service, upload, watch))
+        jobs = {index: item for index, item in enumerate(items) if isinstance(item, Job)}
+        parts = [
+            b"" if isinstance(item, Job) else to_json({"error": describe_error(item, exchange)})
+            for item in items
+        ]
+        sizes = [job.working_bytes for job in jobs.values()]
+        large = sum(sizes) > SMALL_BYTES or any(map(is_large, jobs.values()))
+        ticket.hold(sum(heapq.nlargest(threads, sizes)))
+        waiting = iter(jobs.items())
+        await asyncio.gather(*(take_turns() for _ in range(threads)))
+    return Response(b'{"results":[%b]}' % b",".join(parts), media_type="application/json")
+
+
+def _prepare_batch(service: Service, upload: Upload, watch: Stopwatch) -> list[Job | FacepinError]:
+    watch.lap("queue")
+    common, items = read_batch(upload, service.settings)
+    pipeline = service.pipeline
+    pipeline.aligner(service.options(AlignOptions, common).model)
+    prepared: list[Job | FacepinError] = []
+    faces = 0
+    for item in items:
+        try:
+            image = item.pop("image", None)
+            options = service.options(AlignOptions, common | item)
+            faces += options.face_count or 0
+            data = image if isinstance(image, bytes) else load_base64(image)
+            prepared.append(pipeline.prepare(data, options))
+        except FacepinError as error:
+            prepared.append(error.with_traceback(None))
+        pipeline.check_face_count(faces)
+    watch.lap("parse")
+    return prepared

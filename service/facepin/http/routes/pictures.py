@@ -1,0 +1,139 @@
+"""Pictures: aligned crops, and previews. They are made of pixels alone, so carry no metadata."""
+
+from typing import Literal, cast
+
+import cv2
+import pybase64
+from fastapi import Request, Response
+from multipart import parse_options_header
+from pydantic import Field
+
+from facepin.arrays import Pixels
+from facepin.crops import LARGEST_SIZE, Template, crop_faces, crop_size
+from facepin.derived import require_ibug68
+from facepin.drawing import draw_faces
+from facepin.errors import LimitError
+from facepin.http.exchange import exchange_of
+from facepin.http.intake import receive_upload, work
+from facepin.http.problems import NotOneFaceError
+from facepin.http.service import service_of
+from facepin.options import AlignOptions
+from facepin.pipeline import Job
+from facepin.results import to_json
+
+Format = Literal["png", "jpeg", "webp"]
+MEDIA_TYPES: dict[str, Format] = {"image/png": "png", "image/jpeg": "jpeg", "image/webp": "webp"}
+MATRIX_HEADER = "X-Crop-Matrix"
+_LONGEST_SIDES = {"png": 1_000_000, "jpeg": 65_500, "webp": 16_383}
+_ENCODER_SETTINGS = {"png": [], "jpeg": [], "webp": [cv2.IMWRITE_WEBP_QUALITY, 95]}
+_BYTES_PER_OUTPUT_PIXEL = 12  # The pixels, their copy in OpenCV's order, the file and its base64.
+_VARY = {"Vary": "Accept"}
+
+
+class PreviewOptions(AlignOptions):
+    format: Format | None = Field(default=None, description="Wins over the Accept header")
+
+
+class CropOptions(PreviewOptions):
+    template: Template = Field(default="arcface", description="Where the face lies in the crop")
+    size: int | None = Field(
+        default=None,
+        ge=1,
+        le=LARGEST_SIZE,
+        description="A crop's side in pixels; by default 112 for arcface and 1024 for ffhq",
+    )
+
+
+async def align_crop(request: Request) -> Response:
+    """Cut out each face, aligned.
+
+    The answer is JSON, with each crop as a data URL beside its matrix. With an image type in
+    `Accept`, it is the crop of the only face, and the matrix is in the header `X-Crop-Matrix`.
+    """
+    service, exchange = service_of(request), exchange_of(request)
+    accepted = _accepted_format(request, "png")
+
+    def check_count(faces: int, side: int) -> None:
+        if accepted and faces != 1:
+            raise NotOneFaceError(
+                f"an image can hold the crop of one face, and there are {faces}: "
+                "give one box or max_faces=1, or accept application/json"
+            )
+        if faces * side**2 > service.settings.max_pixels:
+            raise LimitError(
+                f"{faces:,} crops of {side} x {side} pixels are too many; "
+                f"the limit (max_pixels) is {service.settings.max_pixels:,}"
+            )
+
+    def prepare() -> Job:
+        job = service.prepare(upload, CropOptions, colour=True)
+        require_ibug68(job.aligner, "an aligned crop")
+        options = cast(CropOptions, job.options)
+        faces = 1 if options.face_count is None else options.face_count
+        side = crop_size(options.template, options.size)
+        check_count(faces, side)
+        job.working_bytes += faces * side**2 * _BYTES_PER_OUTPUT_PIXEL
+        return job
+
+    def finish(job: Job) -> Response:
+        options = cast(CropOptions, job.options)
+        located = service.pipeline.locate(job, exchange.watch)
+        exchange.results.append(located.result)
+        faces, side = located.result["faces"], crop_size(options.template, options.size)
+        check_count(len(faces), side)
+        kind = options.format or accepted or "png"
+        for face in faces:
+            [crop] = crop_faces(located.pixels, face["landmarks"], options.template, side)
+            picture = _encode(crop.image, kind)
+            if accepted:
+                headers = {MATRIX_HEADER: to_json(crop.matrix).decode(), **_VARY}
+                response = Response(picture, headers=headers, media_type=f"image/{kind}")
+                break
+            url = f"data:image/{kind};base64,{pybase64.b64encode_as_string(picture)}"
+            face["crop"] = {"image": url, "matrix": crop.matrix}
+        else:
+            response = Response(to_json(located.result), 200, _VARY, "application/json")
+        exchange.watch.lap("encode")
+        return response
+
+    async with receive_upload(request) as (upload, ticket):
+        return await work(ticket, exchange.watch, prepare, finish)
+
+
+async def align_preview(request: Request) -> Response:
+    """The upright image with boxes, points and scores drawn on it; by default a JPEG."""
+    service, exchange = service_of(request), exchange_of(request)
+    accepted = _accepted_format(request, "jpeg")
+
+    def prepare() -> Job:
+        job = service.prepare(upload, PreviewOptions, colour=True)
+        job.working_bytes += job.header.width * job.header.height * _BYTES_PER_OUTPUT_PIXEL
+        return job
+
+    def finish(job: Job) -> Response:
+        located = service.pipeline.locate(job, exchange.watch)
+        exchange.results.append(located.result)
+        kind = cast(PreviewOptions, job.options).format or accepted or "jpeg"
+        drawn = draw_faces(located.pixels, located.fits.faces(), scheme=job.aligner.card.scheme)
+        picture = _encode(drawn, kind)
+        exchange.watch.lap("encode")
+        return Response(picture, headers=_VARY, media_type=f"image/{kind}")
+
+    async with receive_upload(request) as (upload, ticket):
+        return await work(ticket, exchange.watch, prepare, finish)
+
+
+def _accepted_format(request: Request, usual: Format) -> Format | None:
+    """The image format that the client prefers; None if it prefers JSON or does not say."""
+    offers: dict[str, Format | None] = {**MEDIA_TYPES, "image/*": usual, "application/json": None}
+    wishes = [parse_options_header(wish) for wish in request.headers.get("accept", "").split(",")]
+    # Quality values have the form 0.ddd or 1, so they sort as text.
+    wishes.sort(key=lambda wish: wish[1].get("q", "1").rstrip("0."), reverse=True)
+    return next((offers[kind] for kind, _ in wishes if kind in offers), None)
+
+
+def _encode(pixels: Pixels, kind: Format) -> bytes:
+    if max(pixels.shape) > _LONGEST_SIDES[kind]:
+        raise LimitError(f"a side of a {kind} picture is at most {_LONGEST_SIDES[kind]:,} pixels")
+    in_opencv_order = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(f".{kind}", in_opencv_order, _ENCODER_SETTINGS[kind])[1].tobytes()

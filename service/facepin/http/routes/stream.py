@@ -1,0 +1,189 @@
+"""Video over a WebSocket: frames in, tracked and steadied faces out."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from time import perf_counter
+
+from fastapi import WebSocket, WebSocketDisconnect
+from pydantic import Field
+
+from facepin.boxes import WrittenBox
+from facepin.errors import FacepinError, OptionError
+from facepin.http.encodings import load_base64
+from facepin.http.exchange import Exchange, exchange_of
+from facepin.http.forms import read_object, read_query
+from facepin.http.intake import work
+from facepin.http.keys import QUERY_KEY
+from facepin.http.problems import OverloadedError, describe_error
+from facepin.http.service import Service, service_of
+from facepin.http.workers import Ticket
+from facepin.options import AlignOptions, CommonOptions, excerpt
+from facepin.pipeline import Job
+from facepin.results import Result, describe_faces, describe_image, to_json
+from facepin.stopwatch import Stopwatch
+from facepin.tracking import Tracker
+
+ROUTE = "/align/stream"
+_POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
+
+
+class StreamOptions(CommonOptions):
+    detect_every: int = Field(default=10, ge=1, description="Frames between searches for faces")
+    min_score: float = Field(default=0.3, ge=0, le=1, description="Below it, a face is dropped")
+    smooth: bool = Field(default=True, description="Steady the points")
+
+
+@dataclass(slots=True)
+class _Frame:
+    index: int
+    content: bytes | str | OverloadedError  # An image, JSON, or why there was no room for it.
+    ticket: Ticket
+
+
+class _Inbox:
+    """Reads frames as fast as they come and keeps the newest, so that no queue can grow."""
+
+    def __init__(self, service: Service) -> None:
+        self.dropped = 0
+        self._service = service
+        self._waiting: deque[_Frame] = deque()
+        self._changed = asyncio.Event()
+        self._open = True
+
+    async def fill(self, websocket: WebSocket) -> None:
+        try:
+            for index in count():
+                message = await websocket.receive()
+                if message["type"] == "websocket.disconnect":
+                    return
+                self._put(index, message.get("text") or message.get("bytes") or b"")
+                await asyncio.sleep(0)  # An idle stream takes the frame before the next is read.
+        finally:
+            self._open = False
+            self._changed.set()
+            while self._waiting:
+                self._waiting.pop().ticket.release()
+
+    async def take(self) -> _Frame | None:
+        while self._open and not self._waiting:
+            self._changed.clear()
+            await self._changed.wait()
+        return self._waiting.popleft() if self._open else None
+
+    def _put(self, index: int, content: bytes | str) -> None:
+        # JSON may carry boxes, so a bare image does not push it out: at most two frames wait.
+        while self._waiting and (
+            isinstance(content, str) or not isinstance(self._waiting[-1].content, str)
+        ):
+            self._waiting.pop().ticket.release()
+            self.dropped += 1
+            self._service.metrics.dropped_frames.inc()
+        frame = _Frame(index, content, Ticket(self._service.queue))
+        try:
+            frame.ticket.hold(len(content))
+        except OverloadedError as error:
+            frame.content = error
+        self._waiting.append(frame)
+        self._changed.set()
+
+
+class _Video:
+    """One stream's tracker. Its methods run on workers, one at a time."""
+
+    def __init__(self, service: Service, options: StreamOptions) -> None:
+        self._service, self._options = service, options
+        self._new_boxes: list[WrittenBox] | None = options.boxes
+        pipeline = service.pipeline
+        self._tracker = Tracker(
+            pipeline.aligner(options.model),
+            pipeline.detector,
+            detect_every=options.detect_every,
+            min_score=options.min_score,
+            smooth=options.smooth,
+            point_scores="point_scores" in options.include,
+            **pipeline.detector_options(options),
+        )
+
+    def prepare(self, content: bytes | str) -> Job:
+        service, stream = self._service, self._options
+        if isinstance(content, str):
+            values = read_object(content.encode(), service.settings)
+            image = values.pop("image", None)
+            for key in values.keys() - {"boxes"}:
+                raise OptionError(f"a frame has the keys image and boxes, not {excerpt(key)}")
+            content = load_base64(image)
+            if values:
+                self._new_boxes = service.options(AlignOptions, values).boxes
+        options = AlignOptions.model_construct(
+            model=stream.model,
+            boxes=self._new_boxes or [],
+            box_format=stream.box_format,
+            box_units=stream.box_units,
+        )
+        return service.pipeline.prepare(content, options, colour=bool(service.pipeline.detector))
+
+    def finish(self, watch: Stopwatch, job: Job) -> Result:
+        pixels = self._service.pipeline.decode(job, watch, colour=job.colour)
+        boxes, self._new_boxes = None if self._new_boxes is None else job.boxes, None
+        tracked = self._tracker.update(pixels, boxes)
+        faces = describe_faces(job.aligner, tracked, self._options.include)
+        watch.lap("track")
+        return describe_image(job.aligner.name, job.header, faces)
+
+
+async def align_stream(websocket: WebSocket) -> None:
+    service, exchange = service_of(websocket), exchange_of(websocket)
+    # Accepted before any check, since a browser cannot read why a handshake was refused.
+    await websocket.accept()
+    with suppress(WebSocketDisconnect):
+        try:
+            video = _open_video(websocket, service)
+        except FacepinError as error:
+            problem = describe_error(error, exchange)
+            service.metrics.record(ROUTE, problem["status"], 0, exchange)
+            await websocket.send_json({"error": problem})
+            await websocket.close(
+                _TRY_AGAIN_LATER if problem["status"] == 503 else _POLICY_VIOLATION
+            )
+            return
+        inbox = _Inbox(service)
+        reader = asyncio.create_task(inbox.fill(websocket))
+        service.open_streams += 1
+        try:
+            with service.metrics.streams.track_inprogress():
+                while frame := await inbox.take():
+                    reply = await _answer(frame, video, service, Exchange(exchange.request_id))
+                    reply = {"frame": frame.index, "dropped": inbox.dropped, **reply}
+                    if not reader.done():
+                        await websocket.send_text(to_json(reply).decode())
+        finally:
+            service.open_streams -= 1
+            reader.cancel()
+
+
+def _open_video(websocket: WebSocket, service: Service) -> _Video:
+    if service.open_streams >= (limit := service.settings.max_streams):
+        raise OverloadedError(f"too many streams are open; the limit (max_streams) is {limit:,}")
+    values = read_query(websocket.scope["query_string"].decode("latin-1"), service.settings)
+    values.pop(QUERY_KEY, None)
+    return _Video(service, service.options(StreamOptions, values))
+
+
+async def _answer(frame: _Frame, video: _Video, service: Service, exchange: Exchange) -> Result:
+    start, watch, status = perf_counter(), exchange.watch, 200
+    with frame.ticket as ticket:
+        try:
+            if isinstance(frame.content, OverloadedError):
+                raise frame.content
+            prepare = partial(video.prepare, frame.content)
+            reply = await work(ticket, watch, prepare, partial(video.finish, watch))
+            exchange.results.append(reply)
+        except FacepinError as error:
+            reply = {"error": describe_error(error, exchange)}
+            status = reply["error"]["status"]
+    service.metrics.record(ROUTE, status, perf_counter() - start, exchange)
+    return reply

@@ -1,0 +1,89 @@
+"""A real `facepin serve` process, for tests."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+SERVE = [sys.executable, "-m", "facepin", "serve"]
+FIRST_START = 180  # seconds; it may have to compile the kernels
+
+
+class Server:
+    """`url` and `port` say where it is; `client` is an httpx client for it."""
+
+    def __init__(self, process):
+        self.process = process
+        self.log = []
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+
+    def _read_log(self):
+        for line in self.process.stdout:
+            self.log.append(json.loads(line))
+
+    def wait_until_ready(self):
+        self.url = self.logged(message="ready", seconds=FIRST_START)["url"]
+        self.port = int(self.url.rpartition(":")[2])
+        self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+
+    def logged(self, seconds=20, **fields):
+        """The first log line with these fields, once it has been written."""
+
+        def find():
+            ended = not self._reader.is_alive()
+            line = next((line for line in self.log if fields.items() <= line.items()), None)
+            assert line or not ended, f"the server ended without logging {fields}: {self.log}"
+            return line
+
+        return eventually(find, seconds)
+
+    def metric(self, name, **labels):
+        """The sum of the samples of this name that have these labels."""
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.client.get("/metrics").text)
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def connect(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=20)
+
+
+@contextmanager
+def running_server(*flags, env=None):
+    """Start `facepin serve FLAGS` on a free port of loopback, and stop it afterwards."""
+    command = [*SERVE, "--port", "0", *map(str, flags)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(env)) as process:
+        try:
+            server = Server(process)
+            server.wait_until_ready()
+            with server.client:
+                yield server
+            process.send_signal(signal.SIGINT)
+            process.wait(30)
+        finally:
+            process.kill()
+
+
+def environment(extra=None):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("FACEPIN_")}
+    return clean | (extra or {})
+
+
+def eventually(check, seconds=20):
+    """The first true value of `check()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := check()):
+        assert time.monotonic() < deadline, f"not so after {seconds} s"
+        time.sleep(0.02)
+    return value
