@@ -39,9 +39,9 @@ def check(dataset: Dataset) -> list[Finding]:
     findings = [
         *dataset.findings,
         *_missing_points(dataset),
+        *_odd_shapes(dataset),
         *(finding for sample in dataset.samples for finding in _off_the_image(sample)),
         *_duplicates(dataset),
-        *_odd_shapes(dataset),
     ]
     return sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
 
@@ -57,21 +57,23 @@ def describe(dataset: Dataset) -> str:
         start = f"{boxes:,} given, {len(samples) - boxes:,} from the points"
     scheme = f" in the {dataset.scheme} scheme" if dataset.scheme else ""
     return (
-        f"Read {len(samples):,} samples in {images:,} images ({', '.join(dataset.formats)})\n"
-        f"  {len(dataset.point_names)} points{scheme}: {some(dataset.point_names)}\n"
+        f"Read {', '.join(dataset.formats)}\n"
+        f"  samples: {len(samples):,}\n"
+        f"  images found: {images:,}\n"
+        f"  points: {len(dataset.point_names)}{scheme} ({some(dataset.point_names)})\n"
         f"  missing points: {missing:,}\n"
         f"  boxes: {start}"
     )
 
 
-def describe_findings(findings: Iterable[Finding], examples: int | None = _EXAMPLES) -> list[str]:
-    """Lines to print: each topic with its count, and its first examples or, with None, all."""
+def describe_findings(findings: Iterable[Finding], *, every: bool = False) -> list[str]:
+    """Lines to print: each topic with its count, and its first few examples or every one."""
     topics: dict[tuple[str, str], list[str]] = {}
     for finding in findings:
         topics.setdefault((finding.severity, finding.topic), []).append(finding.detail)
     lines = []
     for (severity, topic), details in topics.items():
-        shown = details[:examples]
+        shown = details if every else details[:_EXAMPLES]
         lines += [f"{severity}: {topic} ({len(details):,})", *(f"  {each}" for each in shown)]
         if len(shown) < len(details):
             lines.append(f"  and {len(details) - len(shown):,} more (check --all lists them)")
@@ -97,10 +99,12 @@ def _off_the_image(sample: Sample) -> Iterator[Finding]:
     outside = int(((sample.points < -1) | (sample.points > sample.size)).any(axis=1).sum())
     if outside:
         detail = f"{sample.source} has {outside} outside {sample.size[0]} x {sample.size[1]}"
-        yield Finding("warning", "points outside the image", detail)
+        yield Finding("warning", "points outside the image", detail, sample=sample)
     x1, y1, x2, y2 = bounds(sample.points)
     if (box := sample.box) and (x2 < box[0] or x1 > box[2] or y2 < box[1] or y1 > box[3]):
-        yield Finding("warning", "the box is not where the points are", sample.source)
+        yield Finding(
+            "warning", "the box is not where the points are", sample.source, sample=sample
+        )
 
 
 def _duplicates(dataset: Dataset) -> Iterator[Finding]:
@@ -111,10 +115,14 @@ def _duplicates(dataset: Dataset) -> Iterator[Finding]:
         sample = dataset.samples[index]
         others = earlier.setdefault(image, [])
         if sample.size and (recent := others[-_MOST_OBJECTS_COMPARED:]):
-            gaps = np.nan_to_num(mean_of_present(np.abs(shapes[recent] - shapes[index])), nan=np.inf)
+            gaps = np.nan_to_num(
+                mean_of_present(np.abs(shapes[recent] - shapes[index])), nan=np.inf
+            )
             if dataset.whole_image or gaps.min() <= nearness[index]:
                 detail = f"{sample.source} repeats {dataset.samples[recent[gaps.argmin()]].source}"
-                yield Finding("warning", "duplicates: one object labelled twice", detail)
+                yield Finding(
+                    "warning", "duplicates: one object labelled twice", detail, sample=sample
+                )
         others.append(index)
 
 
@@ -128,4 +136,4 @@ def _odd_shapes(dataset: Dataset) -> Iterator[Finding]:
             "far": f"has point {names} out of place",
         }[outlier.kind]
         detail = f"{sample.source} ({sample.image.name}) {why}"
-        yield Finding("warning", "shapes far from the rest", detail)
+        yield Finding("warning", "shapes far from the rest", detail, sample=sample)

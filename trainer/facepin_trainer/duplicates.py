@@ -28,12 +28,14 @@ def image_identities(samples: Sequence[Sample]) -> list[str]:
 
 
 def shape_twins(points: Array) -> list[tuple[int, int]]:
-    """Pairs of (N, P, 2) shapes that are the same but for mirroring, a shift or a change of size."""
+    """Pairs of (N, P, 2) shapes that differ only by a mirror, a shift or their size."""
     shapes = centred(as_complex(points))
     sizes = np.maximum(radius(shapes), 1e-6)
     # Sorted distances from the axes depend neither on the order of the points nor on a mirror.
     step = 1 + shapes.shape[1] // (_SIGNATURE_POINTS + 1)
-    parts = [np.sort(np.abs(axis))[:, ::step] / sizes[:, None] for axis in (shapes.real, shapes.imag)]
+    parts = [
+        np.sort(np.abs(axis))[:, ::step] / sizes[:, None] for axis in (shapes.real, shapes.imag)
+    ]
     if shapes.shape[1] < _SIGNATURE_POINTS:
         # So few points would often match by chance.
         parts.append(sizes[:, None])

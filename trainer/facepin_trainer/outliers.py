@@ -75,4 +75,6 @@ def _swap_with(point: int, shape: Array, mean: Array, distance: float) -> tuple[
     after[np.isnan(shape)] = np.inf
     without = _distance(superimpose(np.where(others == point, np.nan, shape)[None], mean), mean)
     partner = int(after.argmin())
-    return tuple(sorted((point, partner))) if after[partner] < 0.95 * min(without, distance) else ()
+    return (
+        tuple(sorted((point, partner))) if after[partner] < 0.95 * min(without[0], distance) else ()
+    )

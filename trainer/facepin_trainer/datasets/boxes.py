@@ -1,18 +1,21 @@
 """Giving shapes their boxes."""
 
 import math
+import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 
 from facepin.arrays import Floats
-from facepin.tables import read_rows
+from facepin.box_table import boxes_of, read_box_table
 from facepin_trainer.datasets.dataset import Box, DatasetError, Finding, Sample, bounds
 
 FROM_POINTS = "points"
 WHOLE_IMAGE = "whole-image"
+NOT_FILES = (FROM_POINTS, WHOLE_IMAGE)
 
 
 def best_box(points: Floats, boxes: Iterable[Box]) -> Box | None:
@@ -25,8 +28,23 @@ def best_box(points: Floats, boxes: Iterable[Box]) -> Box | None:
     return min(around, key=lambda box: math.dist(box, tight), default=None)
 
 
-def is_usable(box: Box) -> bool:
+def _is_usable(box: Box) -> bool:
     return all(map(math.isfinite, box)) and box[0] < box[2] and box[1] < box[3]
+
+
+def checked(sample: Sample, findings: list[Finding]) -> Sample:
+    """The sample, marked as unusable if no model could start from its box."""
+    if sample.size is None:
+        return sample
+    x1, y1, x2, y2 = box = sample.box or bounds(sample.points)
+    if not _is_usable(box):
+        topic = "an empty or inverted box" if sample.box else "no box, and too few points for one"
+    elif x2 < 0 or y2 < 0 or x1 >= sample.size[0] or y1 >= sample.size[1]:
+        topic = "the object lies wholly outside its image"
+    else:
+        return sample
+    findings.append(Finding("error", topic, sample.source))
+    return replace(sample, size=None)
 
 
 def covers_image(sample: Sample) -> bool:
@@ -52,26 +70,32 @@ def find_boxes_file(name: str, folder: Path) -> Path:
     )
 
 
+def boxes_by_image(path: Path, images: Iterable[Path]) -> dict[Path, list[Box]]:
+    """For the images that the file lists."""
+    named = {_absolute(image): image for image in images}
+    boxes, _ = boxes_of(list(named), read_box_table(path), _absolute(path.parent))
+    return {
+        named[name]: [(x1, y1, x2, y2) for x1, y1, x2, y2 in listed]
+        for name, listed in boxes.items()
+    }
+
+
 def with_boxes_from(path: Path, samples: list[Sample], findings: list[Finding]) -> list[Sample]:
-    by_stem: dict[str, list[Box]] = {}
-    for name, boxes in read_box_table(path).items():
-        by_stem.setdefault(PureWindowsPath(name).stem.casefold(), []).extend(
-            (x1, y1, x2, y2) for x1, y1, x2, y2 in boxes
-        )
+    by_image = boxes_by_image(path, (sample.image for sample in samples))
+    shapes_in = Counter(sample.image for sample in samples)
     boxed = []
     for sample in samples:
-        listed = by_stem.get(sample.image.stem.casefold(), [])
+        listed = by_image.get(sample.image, [])
         # A detector's poor box is still the box to start from.
-        box = listed[0] if len(listed) == 1 else best_box(sample.points, listed)
-        if box is None:
+        is_only = len(listed) == shapes_in[sample.image] == 1
+        box = listed[0] if is_only else best_box(sample.points, listed)
+        if box is None and sample.size:
             topic = f"no box in {path}, so it comes from the points"
             findings.append(Finding("warning", topic, sample.source))
         boxed.append(replace(sample, box=box))
     return boxed
 
 
-def read_box_table(path: Path) -> dict[str, list[list[float]]]:
-    table: dict[str, list[list[float]]] = {}
-    for row in read_rows(path)[1:]:
-        table.setdefault(row.text(0), []).append([row.number(at) for at in range(1, 5)])
-    return table
+def _absolute(path: Path) -> str:
+    # Not resolved: a link is listed under its own name.
+    return Path(os.path.normpath(path.absolute())).as_posix()

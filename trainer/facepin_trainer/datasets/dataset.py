@@ -46,6 +46,8 @@ class Finding:
     detail: str = ""
     skippable: bool = True
     """Whether leaving out a sample settles it."""
+    sample: "Sample | None" = None
+    """One that is worth looking at."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +59,11 @@ class Sample:
     source: str = ""
     """Where the labels were read, as file:line."""
     size: Size | None = None
-    """The image's width and height; None if it could not be read."""
+    """The image's width and height; None if the sample is unusable, for a reason in findings."""
     tps_fields: dict[str, str] = field(default_factory=dict)
     """A TPS record's ID, SCALE and so on, to be written again as they were."""
+    score: float | None = None
+    """For a model's labels, the probability that they are good."""
 
 
 @dataclass(frozen=True, eq=False)

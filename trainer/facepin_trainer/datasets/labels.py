@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from facepin.arrays import Floats
 from facepin_trainer.datasets.dataset import Box, DatasetError, Finding, ReadOptions, some
@@ -54,7 +53,7 @@ class Labels:
         self.findings.append(Finding("error", reason, source))
 
 
-def as_points(values: ArrayLike, source: str) -> Floats:
+def as_points(values: object, source: str) -> Floats:
     """Pairs or a flat list as (P, 2). A point that lacks one coordinate is missing."""
     try:
         points = np.array(values, dtype=np.float64).reshape(-1, 2)
@@ -66,7 +65,7 @@ def as_points(values: ArrayLike, source: str) -> Floats:
     return points.astype(np.float32)
 
 
-def named_record(source: str, image: str, named: Sequence[tuple[str, ArrayLike]]) -> Record:
+def named_record(source: str, image: str, named: Sequence[tuple[str, object]]) -> Record:
     points = as_points([point for _, point in named], source)
     if len(points) != len(named):
         raise DatasetError(f"{source}: each named point must be one x and one y")

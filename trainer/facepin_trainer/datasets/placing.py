@@ -4,7 +4,6 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from facepin_trainer.datasets.boxes import is_usable
 from facepin_trainer.datasets.dataset import Finding, Sample, Size
 from facepin_trainer.datasets.images import ImageFinder
 from facepin_trainer.datasets.labels import Record
@@ -16,16 +15,12 @@ def place(record: Record, folder: Path, finder: ImageFinder, findings: list[Find
     size = _usable_size(record, image, finder, findings)
     points, box = record.points, record.box
     if record.relative and size:
-        points = points * np.float32(size)
+        points = points * np.array(size, np.float32)
         box = box and (box[0] * size[0], box[1] * size[1], box[2] * size[0], box[3] * size[1])
     if record.y_up:
         height = size[1] if size else 0
         points = np.column_stack([points[:, 0], height - points[:, 1]])
         box = box and (box[0], height - box[3], box[2], height - box[1])
-    if box and not is_usable(box):
-        topic = "an empty or inverted box, so it comes from the points"
-        findings.append(Finding("warning", topic, record.source))
-        box = None
     image = image or folder / PureWindowsPath(record.image).as_posix()
     return Sample(image, points, box, record.source, size, record.tps_fields)
 

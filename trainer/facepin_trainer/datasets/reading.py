@@ -54,11 +54,17 @@ def _read_source(path: Path, options: ReadOptions, finder: ImageFinder) -> Datas
         raise _nothing_in(path, findings)
     first = next(labels for labels in read.values() if labels.records)
     order = PointOrder(records, first.point_order)
-    samples: list[Sample] = []
+    by_boxes_file: dict[Path | None, list[Sample]] = {}
     for folder, beside in groupby(files, key=lambda file: file.parent):
         arranged = (order.arrange(each, findings) for file in beside for each in read[file].records)
-        placed = [place(record, folder, finder, findings) for record in arranged if record]
-        samples += _with_boxes(placed, folder, kind, options, findings)
+        by_boxes_file.setdefault(_boxes_file(folder, kind, options), []).extend(
+            place(record, folder, finder, findings) for record in arranged if record
+        )
+    samples = [
+        replace(sample, box=None) if options.boxes in boxes.NOT_FILES else sample
+        for file, placed in by_boxes_file.items()
+        for sample in (boxes.with_boxes_from(file, placed, findings) if file else placed)
+    ]
     if not samples:
         raise _nothing_in(path, findings)
     if first.y_axis_assumed:
@@ -66,6 +72,8 @@ def _read_source(path: Path, options: ReadOptions, finder: ImageFinder) -> Datas
     whole_image = _is_whole_image(samples, kind, options)
     if whole_image:
         samples = [replace(sample, box=None) for sample in samples]
+    else:
+        samples = [boxes.checked(sample, findings) for sample in samples]
     return Dataset(
         samples, order.names, first.mirror_pairs, whole_image, None, (kind.name,), findings
     )
@@ -94,18 +102,12 @@ def _nothing_in(path: Path, findings: list[Finding]) -> DatasetError:
     return DatasetError(f"{path} holds no usable 2-D landmarks" + (f" ({why})" if why else ""))
 
 
-def _with_boxes(
-    samples: list[Sample], folder: Path, kind: Format, options: ReadOptions, findings: list[Finding]
-) -> list[Sample]:
-    if options.boxes in (boxes.FROM_POINTS, boxes.WHOLE_IMAGE):
-        return [replace(sample, box=None) for sample in samples]
-    if options.boxes:
-        file = boxes.find_boxes_file(options.boxes, folder)
-    elif kind is PTS and (usual := boxes.usual_boxes_file(folder)):
-        file = usual
-    else:
-        return samples
-    return boxes.with_boxes_from(file, samples, findings)
+def _boxes_file(folder: Path, kind: Format, options: ReadOptions) -> Path | None:
+    if options.boxes is None:
+        return boxes.usual_boxes_file(folder) if kind is PTS else None
+    if options.boxes in boxes.NOT_FILES:
+        return None
+    return boxes.find_boxes_file(options.boxes, folder)
 
 
 def _is_whole_image(samples: list[Sample], kind: Format, options: ReadOptions) -> bool:

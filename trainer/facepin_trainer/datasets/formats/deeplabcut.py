@@ -28,11 +28,17 @@ def read(path: Path, options: ReadOptions) -> Labels:
         name = headers["individuals"].text(column) if "individuals" in headers else ""
         animals.setdefault(name, []).append(column)
     labels = Labels()
-    if len(animals) > 1 and animals.pop("single", None):
+    if len(animals) > 1 and "single" in animals:
+        del animals["single"]
         labels.leave_out(parts.source, "the unique body parts, which belong to no animal")
     labels.point_order = [parts.text(column) for each in animals.values() for column in each]
     for row in rows:
-        if row.line <= axes.line or row.names[0] in ("scorer", "individuals", "bodyparts", "coords"):
+        if row.line <= axes.line or row.names[0] in (
+            "scorer",
+            "individuals",
+            "bodyparts",
+            "coords",
+        ):
             continue
         check_width(row, len(axes.cells))
         image = "/".join(filter(None, map(row.text, range(x_columns[0]))))

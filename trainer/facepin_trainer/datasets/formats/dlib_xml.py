@@ -13,7 +13,9 @@ def read(path: Path, options: ReadOptions) -> Labels:
     for image in read_xml(path).iter("image"):
         for box in image.iter("box"):
             source = box.attrib[SOURCE]
-            parts = [(attribute(part, "name"), numbers(part, "x", "y")) for part in box.iter("part")]
+            parts = [
+                (attribute(part, "name"), numbers(part, "x", "y")) for part in box.iter("part")
+            ]
             if is_set(box, "ignore"):
                 labels.leave_out(source, "marked ignore")
             elif not is_wanted(box.findtext("label", ""), options):
@@ -33,7 +35,9 @@ def _drop_sorting_prefixes(labels: Labels) -> None:
     """dlib sorts parts as text, so names are given a prefix to keep their order: 03_nose."""
     names = sorted({name for record in labels.records for name in record.names or ()})
     matches = [re.fullmatch(r"(\d{2,9})_(.+)", name) for name in names]
-    plain = {match[0]: match[2] for at, match in enumerate(matches) if match and int(match[1]) == at}
+    plain = {
+        match[0]: match[2] for at, match in enumerate(matches) if match and int(match[1]) == at
+    }
     if len(set(plain.values())) == len(names):
         labels.point_order = list(plain.values())
         for record in labels.records:

@@ -41,8 +41,12 @@ def read(path: Path, options: ReadOptions) -> Labels:
         stated = path.parent / (settings.path or "")
         files = _training_files(stated if stated.is_dir() else path.parent, labels)
     else:
-        files = _label_files(_swap(path.absolute(), "images", "labels")) if path.is_dir() else [path]
-    classes = settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names))
+        files = (
+            _label_files(_swap(path.absolute(), "images", "labels")) if path.is_dir() else [path]
+        )
+    classes = (
+        settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names))
+    )
     for file in files:
         image = str(_swap(file.absolute(), "labels", "images").with_suffix(""))
         for source, line in read_lines(file):

@@ -1,0 +1,64 @@
+"""facepin-trainer check: what was read, and what is wrong with it."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from facepin.errors import OptionError
+from facepin.files import write_atomically
+from facepin_trainer.cli.data_options import add_data_arguments, read_data
+
+if TYPE_CHECKING:
+    from facepin_trainer.datasets import Dataset, Finding
+
+_SHEET_TILES = 48
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--sheet",
+        type=Path,
+        metavar="FILE.jpg",
+        help="draw a contact sheet (.jpg or .png), with the suspect samples first",
+    )
+    parser.add_argument("--all", action="store_true", help="list every finding, not the first few")
+    add_data_arguments(parser)
+
+
+def run(args: Namespace) -> int:
+    from facepin_trainer import checking
+    from facepin_trainer.mirroring import infer_mirror_pairs
+
+    if args.sheet and args.sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        raise OptionError(f"--sheet {args.sheet}: the name must end in .jpg or .png")
+    dataset = read_data(args)
+    findings = checking.check(dataset)
+    pairs = infer_mirror_pairs(dataset)
+    print(checking.describe(dataset))
+    print(f"  mirror pairs: {'none, so no image is mirrored' if pairs is None else len(pairs)}")
+    lines = checking.describe_findings(findings, every=args.all)
+    print(*lines or ["Nothing is wrong."], sep="\n")
+    if args.sheet:
+        _write_sheet(args.sheet, dataset, findings)
+    else:
+        print("To see the labels drawn on the images, add --sheet sheet.jpg")
+    checking.raise_for_errors(findings)
+    return 0
+
+
+def _write_sheet(path: Path, dataset: "Dataset", findings: "list[Finding]") -> None:
+    from facepin_trainer.pictures import contact_sheet, encode
+
+    drawable = [sample for sample in dataset.samples if sample.size]
+    if not drawable:
+        print("There is no image to draw on a contact sheet.")
+        return
+    flagged = dict.fromkeys(finding.sample for finding in findings if finding.sample)
+    # Some room is kept for ordinary samples, to compare the suspects with.
+    suspects = [sample for sample in flagged if sample.size][: _SHEET_TILES * 3 // 4]
+    others = [sample for sample in drawable if sample not in flagged]
+    room = min(_SHEET_TILES - len(suspects), len(others))
+    shown = suspects + [others[index * len(others) // room] for index in range(room)]
+    sheet = contact_sheet(shown, dataset.point_names, len(suspects))
+    write_atomically(path, encode(sheet, path.suffix.lower()))
+    print(f"Drew {len(shown)} samples in {path}")

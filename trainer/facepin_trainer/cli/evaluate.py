@@ -1,0 +1,84 @@
+"""facepin-trainer evaluate: how far a model's points are from the labels."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from facepin.errors import OptionError
+from facepin.files import write_atomically
+from facepin_trainer.cli.data_options import add_data_arguments, read_data
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a bundled model's name, or a model file")
+    parser.add_argument(
+        "--compare",
+        action="append",
+        default=[],
+        metavar="MODEL",
+        help="another model to show beside it; may be repeated",
+    )
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.add_argument(
+        "--report",
+        type=Path,
+        metavar="FILE.html",
+        help="write a page with the CED curve, the error per point and pictures of the worst cases",
+    )
+    parser.add_argument(
+        "--normaliser",
+        "--normalizer",
+        metavar="NAME",
+        help="inter-ocular, inter-pupil, diagonal, or two points such as 60,72 "
+        "(default: inter-ocular for iBUG's 68 points, otherwise diagonal)",
+    )
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        default=8.0,
+        metavar="PERCENT",
+        help="the error above which a sample has failed, and where the AUC ends (default: 8)",
+    )
+    add_data_arguments(parser)
+
+
+def run(args: Namespace) -> int:
+    from facepin.aligner import Aligner
+    from facepin_trainer import checking
+    from facepin_trainer.datasets.boxes import WHOLE_IMAGE
+    from facepin_trainer.evaluation import evaluate
+    from facepin_trainer.report import plain
+
+    if not 0 < args.threshold <= 100:
+        raise OptionError(f"--threshold is a percentage above 0, not {args.threshold:g}")
+    if args.report and args.report.suffix.lower() not in (".html", ".htm"):
+        raise OptionError(f"--report {args.report}: the name must end in .html")
+    for path in args.data:
+        if path.suffix == ".facepin":
+            raise OptionError(f"{path} is a model, not data: put --compare before it")
+    given = [args.model, *args.compare]
+    aligners = [Aligner(model) for model in given]
+    if len({aligner.name for aligner in aligners}) < len(aligners):
+        for aligner, model in zip(aligners, given, strict=True):
+            aligner.name = model
+    dataset = read_data(args)
+    for line in checking.describe_findings(dataset.findings):
+        print(line, file=sys.stderr)
+    checking.raise_for_errors(dataset.findings)
+    evaluation = evaluate(
+        aligners,
+        dataset,
+        normaliser=args.normaliser,
+        threshold=args.threshold / 100,
+        whole_image=args.boxes == WHOLE_IMAGE,
+    )
+    print(
+        json.dumps(plain.as_json(evaluation), indent=2) if args.json else plain.as_text(evaluation)
+    )
+    if args.report:
+        from facepin_trainer.report.page import as_html
+
+        write_atomically(args.report, as_html(evaluation, args.data).encode(errors="replace"))
+        print(f"Wrote {args.report}", file=sys.stderr)
+    return 0
