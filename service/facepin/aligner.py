@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from facepin import ibug68
-from facepin.arrays import Array, Floats, Pixels
+from facepin.arrays import Array, Floats, Pixels, checked_image
 from facepin.engine import kernels, places
 from facepin.engine.cascade import Cascade
-from facepin.errors import BoxError, ImageError, OptionError
+from facepin.errors import BoxError, OptionError
 from facepin.model.arrays import Model
 from facepin.model.bundled import default_name, find_model
 from facepin.model.file import read_model
@@ -90,7 +90,7 @@ class Aligner:
         point_scores: bool = False,
     ) -> Fits:
         """What `align` finds, as arrays."""
-        image = _checked_image(image)
+        image = checked_image(image)
         placed, corners = self._place(image, boxes, previous, five_points)
         cascade = self._cascade
         landmarks, verdicts = cascade.run(image, placed, cascade.start_shapes(image, placed))
@@ -104,7 +104,7 @@ class Aligner:
 
     def stage_shapes(self, image: Pixels, boxes: ArrayLike | None = None) -> Floats:
         """(faces, stages + 1, points, 2): the start shape, then the shape after each stage."""
-        image = _checked_image(image)
+        image = checked_image(image)
         placed, _ = self._place(image, boxes, None, None)
         starts = self._cascade.start_shapes(image, placed)
         counts = range(len(self.model.stages) + 1)
@@ -113,7 +113,7 @@ class Aligner:
     def binary_features(self, image: Pixels, boxes: ArrayLike | None = None) -> list[Array]:
         """For each stage, booleans (faces, trees x leaves) that mark the leaf each tree reached."""
         shapes = self.stage_shapes(image, boxes)
-        image = _checked_image(image)
+        image = checked_image(image)
         placed, _ = self._place(image, boxes, None, None)
         features = []
         for index, stage in enumerate(self.model.stages):
@@ -171,19 +171,6 @@ class Aligner:
 
 def whole_image_box(width: int, height: int) -> tuple[float, float, float, float]:
     return -0.5, -0.5, width - 0.5, height - 0.5
-
-
-def _checked_image(image: Pixels) -> Pixels:
-    """A view with a channel axis."""
-    if not isinstance(image, np.ndarray) or image.dtype != np.uint8:
-        kind = getattr(image, "dtype", type(image).__name__)
-        raise ImageError(f"the image must be a NumPy array of uint8, not {kind}")
-    view = image[:, :, None] if image.ndim == 2 else image
-    if view.ndim != 3 or view.shape[2] not in (1, 3, 4) or not 0 < max(view.shape) < 2**24:
-        raise ImageError(f"the image must be HxW grey or HxWx3 RGB, not {image.shape}")
-    if not view.size:
-        raise ImageError(f"the image has no pixels: its shape is {image.shape}")
-    return view
 
 
 def _as_rows(values: ArrayLike | None, name: str, row: tuple[int, ...]) -> Floats:

@@ -1,6 +1,7 @@
 """How hot loops are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from numba import njit
@@ -16,10 +17,8 @@ def compiled(*signatures: Any) -> Callable[[Function], Function]:
 
     def compile_function(function: Function) -> Function:
         kernel = njit(nogil=True, error_model="numpy")(function)
-        try:
+        with suppress(RuntimeError):  # No folder is writable: each start compiles again.
             kernel.enable_caching()
-        except RuntimeError:
-            pass  # No folder is writable: each start compiles again.
         for signature in signatures:
             kernel.compile(signature)
         if signatures:
@@ -30,5 +29,13 @@ def compiled(*signatures: Any) -> Callable[[Function], Function]:
 
 
 def inlined(function: Function) -> Function:
-    """Compile a step of a kernel into its callers."""
-    return cast(Function, njit(nogil=True, error_model="numpy", forceinline=True)(function))
+    """Compile a step of a kernel into its callers. It may not allocate arrays or return them.
+
+    That spares it numba's reference counting, which costs an atomic operation for each array.
+    """
+    return cast(Function, njit(error_model="numpy", forceinline=True, _nrt=False)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """Like `inlined`, for a step that is too large to repeat in each caller."""
+    return cast(Function, njit(error_model="numpy", _nrt=False)(function))

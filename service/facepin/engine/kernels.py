@@ -6,36 +6,59 @@ A face's `place` is 10 floats: the 2x3 matrix from box units to pixels, then the
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import from_dtype, types
 
 from facepin.arrays import Array, Floats, Pixels
-from facepin.engine.compiler import compiled, inlined
-from facepin.engine.lanes import LANES, load, prefetch, splat, store, total, where_above
-from facepin.engine.packing import CACHE_LINE, STAGE_ENTRY, Packed
-from facepin.model.arrays import EVIDENCE, JUDGE_OUTPUTS, Convention
+from facepin.engine.compiler import compiled, inlined, subroutine
+from facepin.engine.lanes import (
+    LANES,
+    byte_at,
+    load,
+    prefetch,
+    splat,
+    store,
+    store_addresses,
+    total,
+    where_above,
+)
+from facepin.engine.packing import CACHE_LINE, PROBE_MASK, STAGE_ENTRY, TREES_ABREAST, Packed
+from facepin.model.arrays import EVIDENCE, JUDGE_OUTPUTS, PROBE_BITS, Convention
 
 PLACE_SIZE = 10
 MAX_BOX_SIDE = 1e9
 CONTRAST = 40.0  # grey levels for one standard deviation of a normalised group
 LOCAL_CONTRAST = 0.8  # the weight of a group's own variance, against the whole face's
 NOISE_VARIANCE = 4.0
+_SMALL_FACE = 128
 
 _DLIB, _OPENCV = int(Convention.DLIB), int(Convention.OPENCV)
 _f32, _index = np.float32, np.uint64  # unsigned indices skip numba's test for negative ones
+
+_RAMP = np.arange(LANES, dtype=np.float32)
 
 _IMAGE = types.Array(types.uint8, 3, "A", readonly=True)
 _F1, _F2, _F3 = (types.Array(types.float32, dims, "C") for dims in (1, 2, 3))
 _BYTES = types.uint8[:, ::1]
 _PACKED = types.NamedTuple(
     (
-        *(from_dtype(STAGE_ENTRY)[::1], types.uint16[::1], _F2, types.int16[::1], types.int8[::1]),
+        *(from_dtype(STAGE_ENTRY)[::1], types.uint16[::1], _F2, types.int32[::1], types.int8[::1]),
         *(_F1, _F2, _F2, _F1, types.int64, types.int64),
     ),
     Packed,
 )
+
+
+class _Workspace(NamedTuple):
+    spots: Floats
+    addresses: Array
+    values: Pixels
+    rows: Array
+    """Where each tree's leaf begins."""
+    sums: Floats
+    outputs: Floats
 
 
 @compiled((_F2, types.float64, types.int64, _F2))
@@ -101,35 +124,110 @@ def fit_similarities(mean: Floats, shapes: Floats, turns: Floats) -> None:
         turns[face, 0], turns[face, 1] = _similarity(mean, shapes[face], 0)
 
 
-@compiled()
-def _read_pixels(
-    image: Pixels, place: Floats, convention: int, spots: Floats, count: int, values: Pixels
-) -> None:
-    """The grey values at the first `count` of `spots`, (2, n) in pixels, which it overwrites."""
+@inlined
+def _clamp_lanes(values: Any, low: Any, high: Any) -> Any:
+    values = where_above(values, low, values, low)
+    return where_above(high, values, values, high)
+
+
+@inlined
+def _window(image: Pixels, place: Floats) -> Any:
     last_x, last_y, zero = _f32(image.shape[1] - 1), _f32(image.shape[0] - 1), _f32(0)
     left, right = _clamp(place[6], zero, last_x), _clamp(place[8], zero, last_x)
     top, bottom = _clamp(place[7], zero, last_y), _clamp(place[9], zero, last_y)
-    rounding = _f32(0 if convention == _OPENCV else 0.5)
-    xs, ys = spots[0], spots[1]
-    columns, rows = spots[2].view(np.uint32), spots[3].view(np.uint32)
-    for spot in range(count):
-        columns[spot] = np.int32(_clamp(xs[spot] + rounding, left, right))
-        rows[spot] = np.int32(_clamp(ys[spot] + rounding, top, bottom))
+    return splat(left), splat(top), splat(right), splat(bottom)
+
+
+@inlined
+def _prefetch_face(image: Pixels, place: Floats) -> None:
+    """Nearly every cache line of a small face is about to be read: ask for all of them at once."""
+    half = (abs(place[0]) + abs(place[1])) * _f32(0.6)
+    if not (0 < image.strides[1] <= 4 and half < _SMALL_FACE):
+        return
+    last_x, last_y, zero = _f32(image.shape[1] - 1), _f32(image.shape[0] - 1), _f32(0)
+    left, right = (
+        int(_clamp(place[2] - half, zero, last_x)),
+        int(_clamp(place[2] + half, zero, last_x)),
+    )
+    top, bottom = (
+        int(_clamp(place[5] - half, zero, last_y)),
+        int(_clamp(place[5] + half, zero, last_y)),
+    )
+    for row in range(top, bottom):
+        first = row * image.strides[0] + left * image.strides[1]
+        for along in range(0, (right - left) * image.strides[1] + CACHE_LINE // 2, CACHE_LINE):
+            prefetch(image, first + along)
+
+
+@inlined
+def _aim(image: Pixels, window: Any, xs: Any, ys: Any, addresses: Array, first: int) -> None:
+    """Notes the addresses of 16 pixels, rounded down and moved into the window."""
+    left, top, right, bottom = window
+    xs, ys = _clamp_lanes(xs, left, right), _clamp_lanes(ys, top, bottom)
+    store_addresses(addresses, first, image, xs, ys)
+
+
+@subroutine
+def _read_grey(
+    image: Pixels, addresses: Array, count: int, convention: int, values: Pixels
+) -> None:
+    """`count` fills whole vectors; `values` has room for three times as many."""
     if image.shape[2] == 1:
-        for spot in range(count):
-            values[spot] = image[rows[spot], columns[spot], 0]
-    else:
-        # In 65536ths: dlib's mean, rounded down, or the luma of JPEG and OpenCV.
-        weights = (21846, 21846, 21846, 0) if convention == _DLIB else (19595, 38470, 7471, 32768)
-        for spot in range(count):
-            row, column = rows[spot], columns[spot]
-            red, green, blue = image[row, column, 0], image[row, column, 1], image[row, column, 2]
-            grey = red * weights[0] + green * weights[1] + blue * weights[2] + weights[3]
-            values[spot] = grey >> 16
-    if convention == _DLIB:
-        for spot in range(count):
-            x, y = xs[spot] + rounding, ys[spot] + rounding
-            values[spot] *= (x >= 0) & (y >= 0) & (x < last_x + 1) & (y < last_y + 1)
+        for spot in range(_index(count)):
+            values[spot] = byte_at(image, addresses[spot])
+        return
+    channel, plane = image.strides[2], _index(count)
+    for spot in range(plane):
+        address = addresses[spot]
+        values[spot] = byte_at(image, address)
+        values[spot + plane] = byte_at(image, address + channel)
+        values[spot + plane + plane] = byte_at(image, address + 2 * channel)
+    # In 65536ths, exact as floats: dlib's mean, rounded down, or OpenCV's luma.
+    weights = (21846, 21846, 21846, 0) if convention == _DLIB else (19596, 38470, 7470, 32768)
+    for first in range(0, count, LANES):
+        grey = splat(weights[3])
+        for colour in range(3):
+            grey += load(values, first + colour * count) * splat(weights[colour])
+        store(values, first, grey * splat(1 / 65536))
+
+
+@inlined
+def _sample(
+    image: Pixels, place: Floats, model: Packed, stage: Any, shape: Floats, turn: Any, work: Any
+) -> None:
+    """Reads the stage's probes, their offsets turned and scaled with the shape."""
+    addresses, values, spots = work.addresses, work.values, work.spots
+    a, b = turn
+    xx, xy = splat(place[0] * a + place[1] * b), splat(place[1] * a - place[0] * b)
+    yx, yy = splat(place[3] * a + place[4] * b), splat(place[4] * a - place[3] * b)
+    rounding = _f32(0 if model.convention == _OPENCV else 0.5)
+    count, window = -(-stage.probes // LANES) * LANES, _window(image, place)
+    to_xx, to_xy, to_x = splat(place[0]), splat(place[1]), splat(place[2] + rounding)
+    to_yx, to_yy, to_y = splat(place[3]), splat(place[4]), splat(place[5] + rounding)
+    if not stage.anchors_in_runs:
+        for probe in range(_index(count)):
+            anchor = model.anchors[_index(stage.first_probe) + probe]
+            spots[0, probe], spots[1, probe] = shape[anchor, 0], shape[anchor, 1]
+    for first in range(0, count, LANES):
+        at = stage.first_probe + first
+        if stage.anchors_in_runs:
+            anchor = model.anchors[_index(at)]
+            us, vs = splat(shape[anchor, 0]), splat(shape[anchor, 1])
+        else:
+            us, vs = load(spots, first), load(spots, spots.shape[1] + first)
+        dxs, dys = load(model.offsets, at), load(model.offsets, model.offsets.shape[1] + at)
+        xs = (to_xx * us + to_xy * vs + to_x) + (xx * dxs + xy * dys)
+        ys = (to_yx * us + to_yy * vs + to_y) + (yx * dxs + yy * dys)
+        _aim(image, window, xs, ys, addresses, first)
+        if model.convention == _DLIB:
+            store(spots, first, xs)
+            store(spots, spots.shape[1] + first, ys)
+    _read_grey(image, addresses, count, model.convention, values)
+    if model.convention == _DLIB:
+        height, width = _f32(image.shape[0]), _f32(image.shape[1])
+        for probe in range(_index(count)):
+            x, y = spots[0, probe], spots[1, probe]
+            values[probe] *= (x >= 0) & (y >= 0) & (x < width) & (y < height)
 
 
 @inlined
@@ -148,40 +246,50 @@ def _normalise(values: Pixels, count: int, group: int, moments: Floats) -> None:
     floor = _f32((1 - LOCAL_CONTRAST) * face_variance / groups + NOISE_VARIANCE)
     for index in range(groups):
         variance = _f32(LOCAL_CONTRAST) * moments[1, index] + floor
-        moments[1, index] = _f32(CONTRAST) / np.sqrt(variance)
-    for index in range(groups):
-        mean, gain = splat(moments[0, index]), splat(moments[1, index])
+        mean, gain = splat(moments[0, index]), splat(_f32(CONTRAST) / np.sqrt(variance))
         for first in range(index * group, (index + 1) * group, LANES):
             level = (load(values, first) - mean) * gain + splat(128)
-            level = where_above(level, splat(0), level, splat(0))
-            store(values, first, where_above(splat(255), level, level, splat(255)))
+            store(values, first, _clamp_lanes(level, splat(0), splat(255)))
 
 
 @inlined
-def descend(nodes: Array, root: int, depth: int, values: Pixels, first_value: int) -> int:
-    """The leaf reached in the tree at nodes[root:]. It has no branch to mispredict."""
-    node = 0
-    for _ in range(depth):
-        at = root + 3 * node
-        a = np.int32(values[_index(first_value + nodes[_index(at)])])
-        b = np.int32(values[_index(first_value + nodes[_index(at + 1)])])
-        node = 2 * node + 1 + (a - b > nodes[_index(at + 2)])
-    return node - ((1 << depth) - 1)
+def child(nodes: Array, root: int, node: int, values: Pixels, first_value: int) -> int:
+    """One step down a tree of packed nodes, counted from 1 at nodes[root + 1]; it has no branch."""
+    test = np.int64(nodes[_index(root + node)])
+    a = np.int64(values[_index(first_value + (test & PROBE_MASK))])
+    b = np.int64(values[_index(first_value + (test >> PROBE_BITS & PROBE_MASK))])
+    return int(2 * node + (a - b > test >> 2 * PROBE_BITS))
+
+
+@inlined
+def _note_leaf(model: Packed, stage: Any, depth: int, tree: int, node: int, rows: Array) -> None:
+    row = stage.first_leaf + (((tree - 1) << depth) + node) * stage.width
+    rows[_index(tree)] = row
+    # Leaves are rarely in the cache: fetch them while the other trees are walked.
+    prefetch(model.leaves, row)
+    if stage.width > CACHE_LINE:
+        prefetch(model.leaves, row + CACHE_LINE)
+        prefetch(model.leaves, row + stage.width - 1)
 
 
 @inlined
 def _walk_trees(model: Packed, stage: Any, depth: int, values: Pixels, rows: Array) -> None:
-    nodes, leaves, width = model.nodes, model.leaves, stage.width
-    root, first_row = stage.first_node, stage.first_leaf
-    for tree in range(stage.trees):
-        row = first_row + descend(nodes, root, depth, values, 0) * width
-        rows[tree] = row
-        # Leaves are rarely in the cache: fetch them while the other trees are walked.
-        prefetch(leaves, row + width - 1)
-        if width > CACHE_LINE:
-            prefetch(leaves, row)
-            prefetch(leaves, row + CACHE_LINE)
-        root, first_row = root + 3 * ((1 << depth) - 1), first_row + (width << depth)
+    """Four trees at a time, so that one's loads overlap the others'."""
+    nodes, size = model.nodes, 1 << depth
+    for tree in range(0, stage.trees, TREES_ABREAST):
+        root = stage.first_node + tree * size
+        first, second = nodes[_index(root)], nodes[_index(root + size)]
+        third, fourth = nodes[_index(root + 2 * size)], nodes[_index(root + 3 * size)]
+        a = b = c = d = 1
+        for _ in range(depth):
+            a = child(nodes, root, a, values, first)
+            b = child(nodes, root + size, b, values, second)
+            c = child(nodes, root + 2 * size, c, values, third)
+            d = child(nodes, root + 3 * size, d, values, fourth)
+        _note_leaf(model, stage, depth, tree, a, rows)
+        _note_leaf(model, stage, depth, tree + 1, b, rows)
+        _note_leaf(model, stage, depth, tree + 2, c, rows)
+        _note_leaf(model, stage, depth, tree + 3, d, rows)
 
 
 @inlined
@@ -200,52 +308,39 @@ def _add_leaves(model: Packed, stage: Any, rows: Array, sums: Floats, outputs: F
     for column in range(0, stage.outputs, LANES):
         even = odd = splat(0)
         for component in range(0, width, 2):
-            at = stage.first_basis + component * stage.outputs + column
+            at = stage.first_basis + column * width + component * LANES
             even += load(basis, at) * splat(sums[_index(component)])
-            odd += load(basis, at + stage.outputs) * splat(sums[_index(component + 1)])
+            odd += load(basis, at + LANES) * splat(sums[_index(component + 1)])
         store(outputs, column, even + odd)
 
 
-@inlined
+@compiled()
 def _workspace(model: Packed) -> Any:
-    probes = trees = columns = len(model.mean_shape)
+    probes = trees = columns = 0
     for stage in model.table:
-        probes, trees = max(probes, stage.probes), max(trees, stage.trees)
+        probes, trees = max(probes, stage.probes + LANES), max(trees, stage.trees + TREES_ABREAST)
         columns = max(columns, stage.width, stage.outputs)
-    spots, values = np.empty((4, probes), _f32), np.empty(probes, np.uint8)
-    return (
-        spots,
-        values,
+    return _Workspace(
+        np.empty((2, probes), _f32),
+        np.empty(probes, np.int64),
+        np.empty(3 * probes, np.uint8),
         np.empty(trees, np.int64),
         np.empty(columns, _f32),
         np.empty(columns, _f32),
     )
 
 
-@compiled()
+@subroutine
 def _run_stage(
-    image: Pixels, place: Floats, model: Packed, index: int, shape: Floats, workspace: Any
+    image: Pixels, place: Floats, model: Packed, index: int, shape: Floats, work: Any
 ) -> tuple[Any, Any]:
     """Leaves the stage's pixels, leaves and outputs in the workspace; returns the similarity."""
-    spots, values, rows, sums, outputs = workspace
+    values, rows = work.values, work.rows
     stage = model.table[index]
     a, b = _similarity(model.mean_shape, shape, model.convention)
-    xs, ys, point_xs, point_ys = spots[0], spots[1], spots[2], spots[3]
-    for point in range(len(shape)):
-        point_xs[point] = place[0] * shape[point, 0] + place[1] * shape[point, 1] + place[2]
-        point_ys[point] = place[3] * shape[point, 0] + place[4] * shape[point, 1] + place[5]
-    first, count = stage.first_probe, stage.probes
-    anchors, dxs, dys = model.anchors[first:], model.offsets[0, first:], model.offsets[1, first:]
-    for probe in range(count):
-        xs[probe], ys[probe] = point_xs[anchors[probe]], point_ys[anchors[probe]]
-    xx, xy = place[0] * a + place[1] * b, place[1] * a - place[0] * b
-    yx, yy = place[3] * a + place[4] * b, place[4] * a - place[3] * b
-    for probe in range(count):
-        xs[probe] += xx * dxs[probe] + xy * dys[probe]
-        ys[probe] += yx * dxs[probe] + yy * dys[probe]
-    _read_pixels(image, place, model.convention, spots, count, values)
+    _sample(image, place, model, stage, shape, (a, b), work)
     if stage.contrast_group:
-        _normalise(values, count, stage.contrast_group, spots)
+        _normalise(values, stage.probes, stage.contrast_group, work.spots)
     # A constant depth lets the compiler unroll the walk.
     if stage.depth == 4:
         _walk_trees(model, stage, 4, values, rows)
@@ -253,7 +348,7 @@ def _run_stage(
         _walk_trees(model, stage, 5, values, rows)
     else:
         _walk_trees(model, stage, stage.depth, values, rows)
-    _add_leaves(model, stage, rows, sums, outputs)
+    _add_leaves(model, stage, rows, work.sums, work.outputs)
     return a, b
 
 
@@ -312,12 +407,13 @@ def run_cascade(
     If `judged`, the stage after the last fills `verdicts` with the evidence and then the score.
     """
     workspace = _workspace(model)
-    outputs = workspace[4]
+    outputs = workspace.outputs
     points = len(model.mean_shape)
     tries, shape = np.empty((len(model.starts), points, 2), _f32), np.empty((points, 2), _f32)
     apart = min(model.start_stages, stage_count)
     for face in range(len(places)):
         place, start = places[face], start_shapes[min(face, len(start_shapes) - 1)]
+        _prefetch_face(image, place)
         for attempt in range(len(tries)):
             a, b, x, y = model.starts[attempt]
             for point in range(points):
@@ -366,7 +462,7 @@ def inspect_stage(
 ) -> None:
     """What one stage sees, reaches and says at each of `shapes`, which are in box units."""
     workspace = _workspace(model)
-    values, rows, said = workspace[1], workspace[2], workspace[4]
+    values, rows, said = workspace.values, workspace.rows, workspace.outputs
     stage = model.table[index]
     for face in range(len(places)):
         _run_stage(image, places[face], model, index, shapes[face], workspace)
@@ -386,28 +482,28 @@ def cut_crops(image: Pixels, places: Floats, span: float, crops: Floats) -> None
     """
     size = crops.shape[2]
     count, step = size * size, _f32(span / size)
-    spots, values = np.empty((4, 2 * size), _f32), np.empty(2 * size, np.uint8)
-    xs, ys = spots[0], spots[1]
+    addresses, values = np.empty(2 * size, np.int64), np.empty(6 * size, np.uint8)
+    ramp = load(_RAMP, 0)
     for face in range(len(places)):
-        place, crop = places[face], crops[face, 0]
+        place, window = places[face], _window(image, places[face])
         xx, xy, yx, yy = place[0] * step, place[1] * step, place[3] * step, place[4] * step
+        sums = squares = splat(0)
         for row in range(size):
             for tap in range(2):
                 u = _f32(0.25 + 0.5 * tap - size / 2)
                 v = u + _f32(row)
-                x, y = place[2] + xx * u + xy * v, place[5] + yx * u + yy * v
-                tap_xs, tap_ys = xs[tap * size :], ys[tap * size :]
-                for column in range(size):
-                    tap_xs[column] = x + xx * _f32(np.int32(column))
-                    tap_ys[column] = y + yx * _f32(np.int32(column))
-            _read_pixels(image, place, 0, spots, 2 * size, values)
-            for column in range(size):
-                crop[row, column] = _f32(values[column]) + _f32(values[_index(size + column)])
-        sums = squares = splat(0)
-        for first in range(0, count, LANES):
-            pixels = load(crop, first)
-            sums, squares = sums + pixels, squares + pixels * pixels
+                x = splat(place[2] + _f32(0.5) + xx * u + xy * v)
+                y = splat(place[5] + _f32(0.5) + yx * u + yy * v)
+                for first in range(0, size, LANES):
+                    columns = ramp + splat(first)
+                    xs, ys = x + splat(xx) * columns, y + splat(yx) * columns
+                    _aim(image, window, xs, ys, addresses, tap * size + first)
+            _read_grey(image, addresses, 2 * size, 0, values)
+            for first in range(0, size, LANES):
+                pixels = load(values, first) + load(values, size + first)
+                sums, squares = sums + pixels, squares + pixels * pixels
+                store(crops, face * count + row * size + first, pixels)
         mean = total(sums) / count
         gain = 1 / math.sqrt(max(total(squares) / count - mean * mean, 0.0) + 4 * NOISE_VARIANCE)
-        for first in range(0, count, LANES):
-            store(crop, first, (load(crop, first) - splat(mean)) * splat(gain))
+        for first in range(face * count, (face + 1) * count, LANES):
+            store(crops, first, (load(crops, first) - splat(mean)) * splat(gain))

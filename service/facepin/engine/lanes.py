@@ -36,6 +36,11 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.bitcast(first, ir.VectorType(element, LANES).as_pointer())
 
 
+def _repeat(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+
+
 def _call(builder: Any, name: str, result: Any, args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
@@ -72,6 +77,35 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def store_addresses(_: Any, array: Any, index: Any, image: Any, xs: Any, ys: Any) -> Any:
+    """Write to an int64 array how many bytes into the image the pixels (xs, ys) lie."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args)
+        longs = address.type.pointee
+        strides = context.make_array(image)(context, builder, args[2]).strides
+        by_axis = [
+            builder.mul(
+                builder.zext(builder.fptosi(along, ir.VectorType(_INT, LANES)), longs),
+                _repeat(builder, builder.extract_value(strides, axis)),
+            )
+            for axis, along in ((0, args[4]), (1, args[3]))
+        ]
+        builder.store(builder.add(*by_axis), address, align=1)
+
+    return types.void(array, types.intp, image, _lanes, _lanes), emit
+
+
+@intrinsic
+def byte_at(_: Any, image: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(image)(context, builder, args[0]).data
+        return builder.load(builder.gep(data, [args[1]]), typ=ir.IntType(8))
+
+    return types.uint8(image, types.int64), emit
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, signature, args)
@@ -87,8 +121,7 @@ def splat(_: Any, value: Any) -> Any:
     """One number in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_FLOATS(None), args[0], _INT(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+        return _repeat(builder, args[0])
 
     return _lanes(types.float32), emit
 

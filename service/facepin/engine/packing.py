@@ -7,15 +7,17 @@ import numpy as np
 
 from facepin.arrays import Array, Floats
 from facepin.engine.lanes import LANES
-from facepin.model.arrays import Model
+from facepin.model.arrays import PROBE_BITS, Model
 
 CACHE_LINE = 64
+TREES_ABREAST = 4
+PROBE_MASK = (1 << PROBE_BITS) - 1
 
 STAGE_ENTRY = np.dtype(
     [
         (name, np.int64)
         for name in (
-            *("first_probe", "probes", "contrast_group"),
+            *("first_probe", "probes", "contrast_group", "anchors_in_runs"),
             *("first_node", "trees", "depth"),
             *("first_leaf", "width"),
             *("first_basis", "outputs"),
@@ -40,13 +42,9 @@ class Packed(NamedTuple):
     convention: int
 
 
-def whole_lanes(count: int) -> int:
-    return -(-count // LANES) * LANES
-
-
 def pack(model: Model) -> Packed:
     stages = [stage for stage in (*model.stages, model.judge, model.point_judge) if stage]
-    bases = [np.pad(stage.basis, ((0, 0), (0, -stage.basis.shape[1] % LANES))) for stage in stages]
+    bases = [_padded(stage.basis.T).T for stage in stages]
     table = np.zeros(len(stages), STAGE_ENTRY)
     table["probes"] = [len(stage.anchors) for stage in stages]
     table["contrast_group"] = [stage.contrast_group for stage in stages]
@@ -54,11 +52,17 @@ def pack(model: Model) -> Packed:
     table["depth"] = [stage.depth for stage in stages]
     table["width"] = [len(basis) for basis in bases]
     table["outputs"] = [basis.shape[1] for basis in bases]
-    anchors, table["first_probe"] = _join([stage.anchors for stage in stages], np.int16)
-    nodes, table["first_node"] = _join([stage.nodes for stage in stages], np.int16)
+    runs = [_padded(stage.anchors).reshape(-1, LANES) for stage in stages]
+    table["anchors_in_runs"] = [(run == run[:, :1]).all() for run in runs]
+    anchors, table["first_probe"] = _join(runs, np.int16)
+    nodes, table["first_node"] = _join(
+        [_padded(pack_nodes(stage.nodes), TREES_ABREAST) for stage in stages], np.int32
+    )
     leaves, table["first_leaf"] = _join([stage.leaves for stage in stages], np.int8)
-    basis, table["first_basis"] = _join(bases, np.float32)
-    offsets, _ = _join([stage.offsets for stage in stages], np.float32)
+    basis, table["first_basis"] = _join(
+        [basis.reshape(len(basis), -1, LANES).swapaxes(0, 1) for basis in bases], np.float32
+    )
+    offsets, _ = _join([_padded(stage.offsets) for stage in stages], np.float32)
     return Packed(
         table,
         anchors.view(np.uint16),
@@ -72,6 +76,19 @@ def pack(model: Model) -> Packed:
         model.start_stages,
         int(model.convention),
     )
+
+
+def pack_nodes(nodes: Array) -> Array:
+    """int32 (trees, 2**depth): a tree's lowest probe, then its nodes with probes counted from it."""
+    a, b, threshold = nodes.astype(np.int32).transpose(2, 0, 1)
+    lowest = np.minimum(a, b).min(axis=1, keepdims=True)
+    tests = (a - lowest) | (b - lowest) << PROBE_BITS | threshold << 2 * PROBE_BITS
+    return np.concatenate([lowest, tests], axis=1)
+
+
+def _padded(rows: Array, step: int = LANES) -> Array:
+    """With the last row repeated until the count is a multiple of `step`."""
+    return np.concatenate([rows, np.repeat(rows[-1:], -len(rows) % step, axis=0)])
 
 
 def _join(arrays: Sequence[Array], dtype: type) -> tuple[Array, Array]:
