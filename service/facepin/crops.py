@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from facepin.arrays import Array, Pixels
+from facepin.arrays import Array, Pixels, checked_image
 from facepin.derived.points import as_68_points
 from facepin.errors import OptionError
 from facepin.ibug68 import five_points
@@ -39,7 +39,7 @@ def crop_faces(
     image: Pixels, landmarks: ArrayLike, template: Template = "arcface", size: int | None = None
 ) -> list[Crop]:
     """One crop for each face of `landmarks`, (N, 68, 2) or (68, 2)."""
-    size = crop_size(template, size)
+    image, size = checked_image(image)[..., :3], crop_size(template, size)
     cut = resample if template == "arcface" else _cut_with_soft_overhang
     matrices = crop_matrices(landmarks, template, size).reshape(-1, 2, 3)
     return [Crop(cut(image, matrix, size), matrix) for matrix in matrices]

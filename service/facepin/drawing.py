@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from facepin.aligner import Face
-from facepin.arrays import Array, Pixels
+from facepin.arrays import Array, Pixels, checked_image
 from facepin.derived import REGIONS
 from facepin.ibug68 import SCHEME
 from facepin.tracking import TrackedFace
@@ -27,7 +27,8 @@ def draw_faces(
 
     With `scheme=aligner.card.scheme`, lines join the points of a 68-point model.
     """
-    canvas = np.dstack([image] * 3) if image.ndim == 2 else image.copy()
+    image = checked_image(image)[..., :3]
+    canvas = image.repeat(3, axis=2) if image.shape[2] == 1 else image.copy()
     for face in faces:
         size = min(float(np.ptp(face.landmarks, axis=0).max()), max(image.shape))
         weight = max(1, round(size / 200))

@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from facepin.arrays import Array, Floats, Pixels
+from facepin.arrays import Array, Floats, Pixels, checked_image
 from facepin.detection.download import fetch_yunet
 from facepin.detection.yunet import YuNet
 from facepin.errors import ModelError, OptionError
@@ -68,7 +68,8 @@ class Detector:
         the quicker the search. Without it, faces are found from about 24 pixels up.
         `max_faces` keeps the largest. `rotations` also tries the three other quarter turns.
         """
-        _check_options(threshold, min_size, max_faces)
+        check_options(threshold, min_size, max_faces)
+        image = checked_image(image)[..., :3]
         found = [
             self._search(level, image.shape, turns, threshold)
             for level in _pyramid(image, _finest_scale(max(image.shape[:2]), min_size))
@@ -111,7 +112,7 @@ class Detector:
         return points * scale - 0.5, scores
 
 
-def _check_options(threshold: float, min_size: float | None, max_faces: int | None) -> None:
+def check_options(threshold: float, min_size: float | None, max_faces: int | None) -> None:
     if not 0.1 <= threshold <= 1:
         raise OptionError(f"the detector's threshold must be from 0.1 to 1, not {threshold}")
     if min_size is not None and not 0 < min_size < math.inf:

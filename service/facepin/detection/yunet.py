@@ -19,7 +19,7 @@ class YuNet:
         height, width = image.shape[:2]
         padded_height, padded_width = (side + -side % _STRIDES[-1] for side in (height, width))
         bgr = np.zeros((1, 3, padded_height, padded_width), np.float32)
-        bgr[0, :, :height, :width] = image if image.ndim == 2 else image.transpose(2, 0, 1)[::-1]
+        bgr[0, :, :height, :width] = np.atleast_3d(image).transpose(2, 0, 1)[::-1]
         outputs = self._session.run(_OUTPUTS, {"input": bgr})
 
         points, scores = [], []

@@ -1,0 +1,106 @@
+// The boxes and points over the picture, and the box that the user draws there.
+
+const frame = document.getElementById("frame");
+const overlay = document.getElementById("overlay");
+const DOUBTFUL_BELOW = 0.5;
+const LEAST_DRAG = 8; // screen pixels
+
+let width = 1;
+let height = 1;
+
+export function setSize(newWidth, newHeight) {
+  [width, height] = [newWidth, newHeight];
+  frame.style.setProperty("--aspect", width / height);
+  // (0, 0) is the centre of the first pixel.
+  overlay.setAttribute("viewBox", `-0.5 -0.5 ${width} ${height}`);
+  overlay.replaceChildren();
+}
+
+export function centralBox() {
+  const half = Math.min(width, height) / 4;
+  return [width / 2 - half, height / 2 - half, width / 2 + half, height / 2 + half].map(Math.round);
+}
+
+function shape(name, attributes) {
+  const element = document.createElementNS(overlay.namespaceURI, name);
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
+  return element;
+}
+
+function rectangle([x1, y1, x2, y2], attributes) {
+  return shape("rect", { x: x1, y: y1, width: x2 - x1, height: y2 - y1, ...attributes });
+}
+
+export function drawFaces(faces, chosen, regions) {
+  const zoom = frame.clientWidth / width;
+  overlay.replaceChildren(...faces.map((face, index) => {
+    const group = shape("g", {});
+    group.classList.toggle("chosen", index === chosen);
+    group.classList.toggle("doubtful", (face.score ?? 1) < DOUBTFUL_BELOW);
+    const lines = Object.entries(regions ?? {}).map(([name, points]) => {
+      const end = /_(eye|lip)$/.test(name) ? "z" : "";
+      return `M${points.map((point) => face.landmarks[point]).join(" ")}${end}`;
+    });
+    const dots = face.landmarks.map((point) => `M${point}h0`);
+    const dot = Math.max(1.5, Math.min(5, ((face.box[2] - face.box[0]) * zoom) / 45));
+    group.append(
+      rectangle(face.box),
+      shape("path", { d: lines.join("") }),
+      shape("path", { d: dots.join(""), class: "points", "stroke-width": dot }),
+    );
+    return group;
+  }));
+}
+
+export function drawDraft(box) {
+  overlay.querySelector(".draft")?.remove();
+  if (box) overlay.append(rectangle(box, { class: "draft" }));
+}
+
+function pointOf(event) {
+  const area = frame.getBoundingClientRect();
+  const within = (share) => Math.max(0, Math.min(1, share));
+  return [
+    within((event.clientX - area.left) / area.width) * width - 0.5,
+    within((event.clientY - area.top) / area.height) * height - 0.5,
+  ];
+}
+
+/** Calls onBox(box) after a drag or an arrow key, and onTap(x, y) after a tap. */
+export function listen({ currentBox, onBox, onTap }) {
+  let start = null;
+  const dragged = (event) => {
+    const [[ax, ay], [bx, by]] = [pointOf(start), pointOf(event)];
+    return [Math.min(ax, bx), Math.min(ay, by), Math.max(ax, bx), Math.max(ay, by)].map(Math.round);
+  };
+  const stop = () => {
+    start = null;
+    drawDraft(null);
+  };
+  frame.addEventListener("pointerdown", (event) => {
+    if (event.button !== 0 || !event.isPrimary) return;
+    start = event;
+    frame.setPointerCapture(event.pointerId);
+  });
+  frame.addEventListener("pointermove", (event) => start && drawDraft(dragged(event)));
+  frame.addEventListener("pointercancel", stop);
+  frame.addEventListener("pointerup", (event) => {
+    if (!start) return;
+    const sides = [event.clientX - start.clientX, event.clientY - start.clientY].map(Math.abs);
+    if (Math.min(...sides) < LEAST_DRAG) onTap(...pointOf(event));
+    else onBox(dragged(event));
+    stop();
+  });
+
+  const arrows = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+  frame.addEventListener("keydown", (event) => {
+    if (!arrows[event.key] || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    const [x1, y1, x2, y2] = currentBox() ?? centralBox();
+    const step = Math.ceil(Math.max(width, height) / 100);
+    const [dx, dy] = arrows[event.key].map((direction) => direction * step);
+    const corner = event.shiftKey ? [x1, y1] : [x1 + dx, y1 + dy];
+    const box = [...corner, x2 + dx, y2 + dy].map(Math.round);
+    if (box[2] > box[0] && box[3] > box[1]) onBox(box);
+  });
+}
