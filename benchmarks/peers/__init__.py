@@ -1,0 +1,1 @@
+"""The libraries that facepin is compared with."""
