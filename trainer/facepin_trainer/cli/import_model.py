@@ -1,0 +1,56 @@
+"""`facepin-trainer import`: convert a dlib or OpenCV model."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from facepin.errors import OptionError
+from facepin.model.bundled import SUFFIX
+
+_CARD_FIELDS = ("whole_image", "training_data", "licence", "commercial_use", "attribution")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="a dlib shape predictor (.dat, .dat.bz2) or an OpenCV FacemarkLBF model (.yaml)",
+    )
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help=f"the {SUFFIX} file to write"
+    )
+    card = parser.add_argument_group("the model's card", "Neither format records these.")
+    card.add_argument(
+        "--whole-image",
+        action="store_true",
+        default=None,
+        help="the model was trained with whole images as its boxes, and so needs none",
+    )
+    card.add_argument("--training-data", metavar="TEXT", help="what the model was trained on")
+    card.add_argument("--licence", metavar="TEXT", help="the terms of the model and of that data")
+    card.add_argument(
+        "--commercial-use", action=BooleanOptionalAction, help="whether those terms allow it"
+    )
+    card.add_argument("--attribution", metavar="TEXT", help="whom to credit")
+
+
+def run(args: Namespace) -> int:
+    from facepin.model.file import write_model
+    from facepin_trainer.importers import import_model
+
+    if not args.out.parent.is_dir():
+        raise OptionError(f"--out: there is no folder {args.out.parent}")
+    if args.out.is_dir():
+        raise OptionError(f"--out: {args.out} is a folder; name a {SUFFIX} file")
+    if args.out.exists() and args.out.samefile(args.file):
+        raise OptionError("--out would replace the original model, which cannot be converted back")
+    model = import_model(args.file)
+    stated = {field: value for field in _CARD_FIELDS if (value := getattr(args, field)) is not None}
+    model = replace(model, card=model.card.model_copy(update=stated))
+    write_model(model, args.out)
+    print(
+        f"Wrote {args.out}: {len(model.mean_shape)} points, {len(model.stages)} stages, "
+        f"{args.out.stat().st_size / 1e6:.1f} MB.\nLicence: {model.card.licence}"
+    )
+    return 0

@@ -1,0 +1,60 @@
+"""What the converters share: building a stage and a card, and refusing damaged numbers."""
+
+import numpy as np
+
+from facepin import ibug68
+from facepin.arrays import Array, Floats
+from facepin.errors import ModelError
+from facepin.model.arrays import MAX_DEPTH, MAX_PROBES, Stage
+from facepin.model.card import ModelCard
+from facepin_trainer.datasets.names import numbered
+from facepin_trainer.datasets.scheme import is_ibug68
+from facepin_trainer.quantise import quantise_leaves
+
+# Neither format has a checksum, but no sound model holds a number near this.
+_ABSURD = 1e4
+_GREY_RANGE = 256
+
+
+def checked_floats(values: Array) -> Floats:
+    if not (np.abs(values) < _ABSURD).all():
+        raise ModelError("it is damaged: it holds numbers that are not finite, or absurdly large")
+    return values.astype(np.float32, copy=False)
+
+
+def check_depth(depth: int) -> None:
+    if not 1 <= depth <= MAX_DEPTH:
+        raise ModelError(f"its trees have {depth} levels of splits; facepin runs 1 to {MAX_DEPTH}")
+
+
+def build_stage(
+    anchors: Array, offsets: Floats, pairs: Array, thresholds: Array, leaves: Floats
+) -> Stage:
+    """A stage from values that follow the engine's rules, but not yet its number types."""
+    if len(anchors) > MAX_PROBES:
+        raise ModelError(
+            f"a stage reads {len(anchors):,} pixels; facepin runs at most {MAX_PROBES:,}"
+        )
+    if pairs.min() < 0 or pairs.max() >= len(anchors):
+        raise ModelError("it is damaged: a tree tests a pixel that is absent")
+    if anchors.min() < 0 or anchors.max() >= leaves.shape[2] // 2:
+        raise ModelError("it is damaged: a pixel follows a landmark that is absent")
+    nodes = np.dstack([pairs, thresholds.clip(-_GREY_RANGE, _GREY_RANGE)]).astype(np.int16)
+    return Stage(anchors.astype(np.int16), offsets, nodes, *quantise_leaves(leaves))
+
+
+def card_of_unknown_terms(method: str, description: str, mean_shape: Floats) -> ModelCard:
+    """Neither format names its points, or says what the model was trained on."""
+    is_face = is_ibug68(mean_shape[None])
+    licence = "Unknown: the terms of the original model and of its training data still apply."
+    if is_face:
+        licence += " Many 68-point models were trained on 300-W, which excludes commercial use."
+    return ModelCard(
+        method=method,
+        description=description,
+        point_names=ibug68.POINT_NAMES if is_face else numbered(len(mean_shape)),
+        mirror_pairs=ibug68.MIRROR_PAIRS if is_face else [],
+        scheme=ibug68.SCHEME if is_face else None,
+        training_data="Unknown: the imported file does not record it",
+        licence=licence,
+    )
