@@ -28,7 +28,8 @@ class _Layout:
     file: int
     box: list[int]
     box_format: BoxFormat
-    header: list[str] | None
+    width: int
+    header: list[str] | None = None
 
 
 def read_box_table(path: Path, box_format: BoxFormat = "xyxy") -> BoxTable:
@@ -46,9 +47,9 @@ def read_box_table(path: Path, box_format: BoxFormat = "xyxy") -> BoxTable:
             continue  # The header again, where files were joined.
         if not row.text(layout.file):
             raise TableError(f"{row.source}: the image's name is missing")
-        if layout.header and any(row.cells[len(layout.header) :]):
+        if any(row.cells[layout.width :]):
             raise TableError(
-                f"{row.source}: the row has more cells than the header; put quotes around a name "
+                f"{row.source}: the row has more cells than the first; put quotes around a name "
                 "or number that holds the separator"
             )
         boxes = table.setdefault(row.text(layout.file), [])
@@ -68,12 +69,12 @@ def _find_layout(path: Path, rows: list[Row], box_format: BoxFormat) -> tuple[_L
             if set(keys) <= set(names):
                 box = [names.index(key) for key in keys]
                 file = _file_column(row, rows[index + 1 : index + 2])
-                return _Layout(file, box, named_format, row.cells), index + 1
+                return _Layout(file, box, named_format, len(row.cells), row.cells), index + 1
         if _FILE_NAME.fullmatch(row.text(0)) and _NUMBER.fullmatch(row.text(1)):
             # Under an unknown header, the order of the numbers would be a guess.
             if index and rows[index - 1].text(4):
                 break
-            return _Layout(0, [1, 2, 3, 4], box_format, None), index
+            return _Layout(0, [1, 2, 3, 4], box_format, len(row.cells)), index
     raise TableError(
         f"{path} has no columns of boxes: give it the header file,x1,y1,x2,y2 or "
         "file,x,y,width,height"

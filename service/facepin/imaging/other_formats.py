@@ -70,11 +70,10 @@ def decode_other(data: bytes, format_name: str, colour: bool) -> Pixels:
             samples = _through_opencv(data, format_name, Image.getmodebase(image.mode) == "L")
         else:
             samples = _through_pillow(image)
-    pixels: Array = _to_8_bits(samples)
+    pixels = _to_8_bits(samples)
     if colour == (pixels.ndim == 3):
         return pixels
-    pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB if colour else cv2.COLOR_RGB2GRAY)
-    return pixels
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB if colour else cv2.COLOR_RGB2GRAY))
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Aligning many files: on the cores of this machine, or on a Ray cluster."""

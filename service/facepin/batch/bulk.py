@@ -1,0 +1,131 @@
+"""Aligning a folder or an object store's images on Ray Data."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import cv2
+import pyarrow as pa
+from pyarrow import fs
+
+from facepin.batch.parquet import ResultFolder, row_schema
+from facepin.batch.recipe import FileAligner, Recipe, failure
+from facepin.box_table import BoxTable, boxes_of
+from facepin.errors import FacepinError, OptionError
+from facepin.imaging.finding import is_image_path
+from facepin.model.bundled import find_model
+from facepin.results import Result
+
+_TASK_SCHEMA = pa.schema({"file": pa.string(), "boxes": pa.list_(pa.list_(pa.float64()))})
+# Ray's default is to retry for ever, which an image that kills its worker would make it do.
+_RETRIES = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    images: int
+    failed: int
+
+
+class BulkJob:
+    """Lists what is left to do. Ray is needed only to `run` it."""
+
+    def __init__(
+        self, source: str, out: str, recipe: Recipe, table: BoxTable, table_folder: Path
+    ) -> None:
+        self._recipe, self._source = recipe, _locate(source)
+        self._results = ResultFolder(*_locate(out))
+        aligner = FileAligner(recipe).aligner
+        images = _list_images(*self._source)
+        root = PurePosixPath("/", self._source[1])
+        boxes, self.unmatched = boxes_of(
+            [f"{root / image}" for image in images], table, _locate(str(table_folder))[1]
+        )
+        model = find_model(recipe.model or aligner.name).read_bytes()
+        done = self._results.resume(
+            {
+                "source": self._source[1],
+                "model": hashlib.sha256(model).hexdigest(),
+                "detector": bool(recipe.detector),
+                **{name: value for name, value in recipe.options if name != "model"},
+            }
+        )
+        self.pending = [
+            {"file": image, "boxes": boxes.get(f"{root / image}")}
+            for image in images
+            if image not in done
+        ]
+        self.skipped = len(images) - len(self.pending)
+
+    def run(self, workers: int | None, batch_size: int) -> Iterator[Progress]:
+        """Align the pending images on the Ray that is running, reporting each batch."""
+        import ray.data
+
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = False
+        context.print_on_execution_start = False
+        tasks = pa.Table.from_pylist(self.pending, _TASK_SCHEMA)
+        blocks = [
+            tasks.take(list(range(start, min(start + batch_size, len(tasks)))))
+            for start in range(0, len(tasks), batch_size)
+        ]
+        workers = min(workers or int(ray.cluster_resources().get("CPU", 1)), len(blocks))
+        reports = ray.data.from_arrow(blocks).map_batches(
+            _Worker,
+            fn_constructor_args=(self._recipe, *self._source, self._results),
+            compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=workers, max_size=workers),
+            batch_size=None,
+            batch_format="pyarrow",
+            num_cpus=1,
+            max_task_retries=_RETRIES,
+        )
+        for report in reports.iter_rows():
+            yield Progress(**report)
+
+
+class _Worker:
+    """Reads and writes for itself, so that no pixels pass through Ray and no error stops it."""
+
+    def __init__(
+        self, recipe: Recipe, store: fs.FileSystem, root: str, results: ResultFolder
+    ) -> None:
+        cv2.setNumThreads(1)
+        self._aligner, self._schema = FileAligner(recipe), row_schema(recipe.options.include)
+        self._store, self._root, self._results = store, root, results
+
+    def __call__(self, tasks: pa.Table) -> pa.Table:
+        results = [{"file": task["file"], **self._align(task)} for task in tasks.to_pylist()]
+        self._results.write(results, self._schema)
+        failed = sum("error" in result for result in results)
+        return pa.table({"images": [len(results)], "failed": [failed]})
+
+    def _align(self, task: dict[str, Any]) -> Result:
+        try:
+            with self._store.open_input_file(f"{self._root}/{task['file']}") as stream:
+                return self._aligner.locate(stream.read(), task["boxes"]).result
+        except (FacepinError, OSError) as error:
+            return failure(error)
+
+
+def _locate(place: str) -> tuple[fs.FileSystem, str]:
+    try:
+        store, path = fs.FileSystem.from_uri(
+            place if "://" in place else os.path.normpath(Path(place).absolute())
+        )
+    except pa.ArrowException as error:
+        # The address itself may hold a secret key.
+        raise OptionError(f"cannot open the {place.partition(':')[0]} address") from error
+    return store, path.rstrip("/")
+
+
+def _list_images(store: fs.FileSystem, root: str) -> Sequence[str]:
+    """Their paths from `root`."""
+    entries = store.get_file_info(fs.FileSelector(root, recursive=True))
+    files = (PurePosixPath(entry.path).relative_to(root) for entry in entries if entry.is_file)
+    images = sorted(str(path) for path in files if is_image_path(path))
+    if not images:
+        raise OptionError(f"no images in {root}")
+    return images

@@ -1,0 +1,109 @@
+"""The files that are written for each image: .pts labels, drawings and crops."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+
+from facepin.aligner import Aligner
+from facepin.arrays import Pixels
+from facepin.crops import Template, crop_faces, crop_size
+from facepin.derived import require_ibug68
+from facepin.drawing import draw_faces
+from facepin.errors import OptionError
+from facepin.files import write_atomically
+from facepin.pipeline import Located
+from facepin.pts import format_pts, pts_name
+
+_PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
+
+
+@dataclass(frozen=True, slots=True)
+class Destinations:
+    """Folders, or None for what is not wanted. For one image, `drawings` may name the file."""
+
+    pts: Path | None = None
+    drawings: Path | None = None
+    crops: Path | None = None
+    template: Template = "arcface"
+    size: int | None = None
+    overwrite: bool = False
+
+
+class SideFiles:
+    """Mirrors the images' folders, and never writes over an input or an earlier image's files."""
+
+    def __init__(self, images: Sequence[Path], aligner: Aligner, wanted: Destinations) -> None:
+        self._aligner, self._wanted = aligner, wanted
+        self.needs_colour = bool(wanted.drawings or wanted.crops)
+        if wanted.crops:
+            require_ibug68(aligner, "a crop")
+            crop_size(wanted.template, wanted.size)
+        self._one_drawing = bool(
+            wanted.drawings and wanted.drawings.suffix.lower() in _PICTURE_SUFFIXES
+        )
+        if self._one_drawing and len(images) > 1:
+            raise OptionError(f"--draw {wanted.drawings}: for several images, name a folder")
+        self._stems = _mirrored_stems(images) if wanted.pts or self.needs_colour else {}
+        self._taken = {image.resolve() for image in self._stems}
+        self._lock = threading.Lock()
+
+    def write(self, image: Path, located: Located) -> None:
+        """Write one image's files, and add their names to its result."""
+        if not self._stems:
+            return
+        wanted, stem, result = self._wanted, self._stems[image], located.result
+        landmarks = located.fits.landmarks
+        if wanted.pts:
+            for index, points in enumerate(landmarks):
+                path = wanted.pts / pts_name(stem, index, len(landmarks))
+                self._save(path, format_pts(points).encode())
+        if wanted.crops:
+            for index, face in enumerate(result["faces"]):
+                [crop] = crop_faces(located.pixels, landmarks[index], wanted.template, wanted.size)
+                path = wanted.crops / f"{stem}.face{index + 1}.png"
+                self._save(path, _encoded(crop.image, path))
+                face["crop"] = {"file": printable(path), "matrix": crop.matrix}
+        if wanted.drawings:
+            path = wanted.drawings / ("" if self._one_drawing else f"{stem}.landmarks.jpg")
+            faces, scheme = located.fits.faces(), self._aligner.card.scheme
+            self._save(path, _encoded(draw_faces(located.pixels, faces, scheme=scheme), path))
+
+    def _save(self, path: Path, content: bytes) -> None:
+        real = path.resolve()
+        with self._lock:
+            if real in self._taken:
+                raise OptionError(f"{printable(path)} is an input, or belongs to another image")
+            self._taken.add(real)
+        if path.exists() and not self._wanted.overwrite:
+            raise OptionError(f"{printable(path)} exists already: give --overwrite to replace it")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+
+
+def printable(path: Path | str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which JSON cannot."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _mirrored_stems(images: Sequence[Path]) -> dict[Path, str]:
+    """Each image's path below their common folder, less its suffix unless that tells two apart."""
+    whole = {image: Path(os.path.normpath(image.absolute())) for image in images}
+    top = os.path.commonpath([path.parent for path in whole.values()])
+    below = {image: path.relative_to(top) for image, path in whole.items()}
+    uses = Counter(path.parent / path.stem for path in below.values())
+    return {
+        image: str(stem if uses[stem := path.parent / path.stem] == 1 else path)
+        for image, path in below.items()
+    }
+
+
+def _encoded(picture: Pixels, path: Path) -> bytes:
+    done, encoded = cv2.imencode(path.suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+    if not done:
+        raise OptionError(f"the picture is too large to save as {path.suffix}")
+    return encoded.tobytes()

@@ -1,0 +1,125 @@
+"""`facepin align`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from facepin.cli.arguments import add_face_arguments, check_not_input, count, positive, read_recipe
+from facepin.errors import FacepinError, OptionError
+
+if TYPE_CHECKING:
+    from facepin.boxes import BoxFormat
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "images",
+        nargs="*",
+        type=Path,
+        metavar="IMAGE",
+        help="files and folders; with none, the images that --boxes names",
+    )
+    add_face_arguments(parser, table=True)
+    parser.add_argument("--jobs", "-j", type=positive, help="threads (default: one a core)")
+    output = parser.add_argument_group("output")
+    output.add_argument(
+        "--out", "-o", type=Path, help="a .jsonl or .csv file, or the folder for --format pts"
+    )
+    output.add_argument("--format", choices=("jsonl", "csv", "pts"))
+    output.add_argument(
+        "--draw",
+        type=Path,
+        metavar="FOLDER",
+        help="save each image with its points drawn; for one image, may be a .jpg or .png file",
+    )
+    output.add_argument("--crops", type=Path, metavar="FOLDER", help="save aligned face crops")
+    output.add_argument("--template", choices=("arcface", "ffhq"), default="arcface")
+    output.add_argument("--size", type=positive, help="a crop's side (default: 112 or 1024)")
+    output.add_argument(
+        "--overwrite", action="store_true", help="replace existing .pts files, drawings and crops"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    import cv2
+    from tqdm import tqdm
+
+    from facepin.batch import records
+    from facepin.batch.recipe import FileAligner, failure
+    from facepin.batch.side_files import Destinations, SideFiles, printable
+    from facepin.batch.threads import map_in_order
+    from facepin.cpus import usable_cpus
+    from facepin.results import Result
+
+    cv2.setNumThreads(1)
+    output_format = args.format or records.format_of(args.out)
+    pts_folder, out = (args.out, None) if output_format == "pts" else (None, args.out)
+    if output_format == "pts" and not pts_folder:
+        raise OptionError("--format pts needs --out FOLDER")
+    recipe = read_recipe(args)
+    boxes = _images_with_boxes(args, recipe.options.box_format)
+    check_not_input("--out", out, args.table, *args.images)
+    worker = FileAligner(recipe)
+    wanted = Destinations(
+        pts_folder, args.draw, args.crops, args.template, args.size, args.overwrite
+    )
+    side_files = SideFiles(list(boxes), worker.aligner, wanted)
+    start = records.writer(
+        output_format, ("file", "face", "error"), worker.aligner, recipe.options.include
+    )
+
+    def align(image: Path) -> Result:
+        try:
+            data = image.read_bytes()
+            located = worker.locate(data, boxes[image], colour=side_files.needs_colour)
+            side_files.write(image, located)
+        except (FacepinError, OSError) as error:
+            return {"file": printable(image), **failure(error)}
+        return {"file": printable(image), **located.result}
+
+    faces = failed = 0
+    results = map_in_order(align, boxes, args.jobs or usable_cpus())
+    with records.opened(out) as stream:
+        write = start(stream)
+        hidden = args.quiet or (stream.isatty() and not pts_folder)
+        for result in tqdm(results, total=len(boxes), unit=" images", delay=1, disable=hidden):
+            if not pts_folder:
+                write(result)
+            faces += len(result.get("faces", ()))
+            if "error" in result:
+                failed += 1
+                tqdm.write(f"facepin: {result['file']}: {result['error']['detail']}", sys.stderr)
+    if len(boxes) > 1 and not args.quiet:
+        summary = f"{count(len(boxes), 'image')}, {count(faces, 'face')}, {failed:,} failed"
+        print(summary, file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _images_with_boxes(
+    args: argparse.Namespace, box_format: "BoxFormat"
+) -> dict[Path, list[list[float]] | None]:
+    from facepin.box_table import boxes_of, read_box_table
+    from facepin.imaging import find_images
+
+    if not args.images and not args.table:
+        raise OptionError("name some images or folders, or a table of boxes with --boxes")
+    table = read_box_table(args.table, box_format) if args.table else {}
+    images = find_images(args.images) or [
+        args.table.parent / name.replace("\\", "/") for name in table if not args.images
+    ]
+    if not images:
+        raise OptionError(f"no images in {', '.join(map(str, args.images or [args.table]))}")
+    if not args.table:
+        return dict.fromkeys(images)
+    whole = [_absolute(image) for image in images]
+    boxes, unmatched = boxes_of(whole, table, _absolute(args.table.parent))
+    if unmatched and not args.quiet and any(path.is_dir() for path in args.images):
+        note = f"{count(len(unmatched), 'image')} not among those given, such as {unmatched[0]}"
+        print(f"facepin: {args.table} names {note}", file=sys.stderr)
+    return {image: boxes.get(path) for image, path in zip(images, whole, strict=True)}
+
+
+def _absolute(path: Path) -> str:
+    return Path(os.path.normpath(path.absolute())).as_posix()

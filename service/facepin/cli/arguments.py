@@ -1,0 +1,94 @@
+"""The flags that align, track and bulk share."""
+
+import argparse
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from facepin.errors import OptionError
+
+if TYPE_CHECKING:
+    from facepin.batch.recipe import Recipe
+
+_OPTIONS = (
+    "boxes",
+    "box_format",
+    "box_units",
+    "include",
+    "threshold",
+    "min_size",
+    "max_faces",
+    "rotations",
+)
+
+
+def add_face_arguments(parser: argparse.ArgumentParser, *, table: bool) -> None:
+    """Where the faces are, which model fits them, and what is reported."""
+    # Otherwise argparse takes a box that starts left of the image, -5,20,90,110, for a flag.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    parser.add_argument("--model", metavar="NAME_OR_PATH", help="a bundled model, or a file")
+    parser.add_argument(
+        "--include",
+        action="append",
+        metavar="NAMES",
+        help="more for each face: pose, eyes, regions, five_points, point_scores",
+    )
+    parser.add_argument("--quiet", "-q", action="store_true", help="show no progress or summary")
+
+    boxes = parser.add_argument_group("boxes")
+    source = boxes.add_mutually_exclusive_group()
+    source.add_argument(
+        "--box", action="append", dest="boxes", metavar="X1,Y1,X2,Y2", help="may be repeated"
+    )
+    if table:
+        source.add_argument(
+            "--boxes",
+            dest="table",
+            type=Path,
+            metavar="CSV",
+            help="a row for each face: file,x1,y1,x2,y2",
+        )
+    parser.set_defaults(table=None)
+    boxes.add_argument("--box-format", help="xyxy (the default), xywh, cxcywh or trbl")
+    boxes.add_argument("--box-units", help="pixels (the default) or relative")
+
+    detection = parser.add_argument_group("detection, where there are no boxes")
+    detection.add_argument(
+        "--detector",
+        metavar="yunet|PATH",
+        default=os.environ.get("FACEPIN_DETECTOR"),
+        help="yunet downloads the detector once (default: $FACEPIN_DETECTOR)",
+    )
+    detection.add_argument("--threshold", type=float, help="a face's least score")
+    detection.add_argument("--min-size", type=float, help="a face's least size, in pixels")
+    detection.add_argument("--max-faces", type=int, help="how many of the largest faces to keep")
+    detection.add_argument(
+        "--rotations", action="store_true", help="try the other three orientations too"
+    )
+
+
+def read_recipe(args: argparse.Namespace) -> "Recipe":
+    from facepin.batch.recipe import Recipe
+    from facepin.options import parse_options
+
+    given = {name: getattr(args, name) for name in _OPTIONS}
+    options = parse_options({name: value for name, value in given.items() if value is not None})
+    return Recipe(args.model, args.detector, options, has_table=args.table is not None)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def check_not_input(flag: str, output: Path | None, *inputs: Path | None) -> None:
+    if output and output.exists():
+        for path in inputs:
+            if path and path.exists() and output.samefile(path):
+                raise OptionError(f"{flag} {output} would replace an input")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,65 @@
+"""`facepin info`."""
+
+import argparse
+import json
+import textwrap
+from typing import Any
+
+_COMMERCIAL_USE = {True: "allowed", False: "not allowed", None: "not stated"}
+_INDENT = 17
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", nargs="?", metavar="MODEL", help="a name or a file (default: all bundled models)"
+    )
+    parser.add_argument("--json", action="store_true", help="a line of JSON for each model")
+
+
+def run(args: argparse.Namespace) -> int:
+    from facepin.model.bundled import bundled_names, find_model
+    from facepin.model.file import read_model
+
+    for index, source in enumerate([args.model] if args.model else bundled_names()):
+        path = find_model(source)
+        card = read_model(path).card.model_dump(mode="json")
+        facts = {"name": path.stem, "points": len(card["point_names"]), **card}
+        facts["size_bytes"] = path.stat().st_size
+        print(json.dumps(facts) if args.json else "\n" * bool(index) + _as_text(facts))
+    return 0
+
+
+def _as_text(facts: dict[str, Any]) -> str:
+    errors = [
+        f"{data_set}: " + ", ".join(f"{measure}={value:g}" for measure, value in measures.items())
+        for data_set, measures in facts["errors"].items()
+    ]
+    settings = facts["settings"].items()
+    lines = {
+        "Model": facts["name"],
+        "Description": facts["description"],
+        "Method": facts["method"],
+        "Points": f"{facts['points']}" + (f" ({facts['scheme']})" if facts["scheme"] else ""),
+        "Needs boxes": "no, it fits the whole image" if facts["whole_image"] else "yes",
+        "Size": f"{facts['size_bytes'] / 1e6:.2f} MB",
+        "Training data": facts["training_data"] or "not stated",
+        "Licence": facts["licence"],
+        "Commercial use": _COMMERCIAL_USE[facts["commercial_use"]],
+        "Attribution": facts["attribution"],
+        "Errors": "\n".join(errors) or "not measured",
+        "Settings": ", ".join(f"{name}={json.dumps(value)}" for name, value in settings),
+        "Point names": " ".join(facts["point_names"]),
+        "Mirror pairs": " ".join(f"{first}-{second}" for first, second in facts["mirror_pairs"]),
+    }
+    return "\n".join(_labelled(label, text) for label, text in lines.items() if text)
+
+
+def _labelled(label: str, text: str) -> str:
+    # A card is a stranger's text, and must not send control codes to the terminal.
+    text = "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
+    wrapped = [
+        line
+        for paragraph in text.splitlines()
+        for line in textwrap.wrap(paragraph, 83, break_long_words=False, break_on_hyphens=False)
+    ]
+    return f"{label}:".ljust(_INDENT) + ("\n" + " " * _INDENT).join(wrapped)

@@ -1,0 +1,55 @@
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+from facepin.cli import main
+from facepin.model.file import write_model
+from random_models import random_model
+
+CARD = {
+    "licence": "Research only",
+    "commercial_use": False,
+    "training_data": "Some \x1b[2Jfaces",
+    "errors": {"test": {"inter_pupil": 6.5}},
+}
+
+
+def test_version(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"facepin {version('facepin')}\n"
+
+
+def test_no_command_lists_them(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([])
+    assert "serve, align" in capsys.readouterr().err
+
+
+def test_info_shows_the_card_and_its_terms(tmp_path, capsys):
+    path = tmp_path / "mine.facepin"
+    write_model(random_model(card=CARD), path)
+    assert main(["info", str(path)]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    for fact in ("Method: ert", "Points: 68", "Research only", "use: not allowed", "pupil=6.5"):
+        assert fact in text
+    assert "\x1b" not in text
+    main(["info", str(path), "--json"])
+    expected = CARD | {"name": "mine", "points": 68, "size_bytes": path.stat().st_size}
+    assert json.loads(capsys.readouterr().out).items() >= expected.items()
+
+
+def test_help_imports_nothing_heavy_and_aligning_does_not_import_ray():
+    script = """
+import contextlib, sys
+from facepin.cli import main
+for command in ("align", "track", "bulk", "info"):
+    with contextlib.suppress(SystemExit):
+        main([command, "--help"])
+assert not {"numba", "cv2", "ray"} & set(sys.modules)
+import facepin.batch.recipe
+assert not {"ray", "pyarrow"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)

@@ -1,0 +1,82 @@
+import pytest
+
+from facepin.box_table import boxes_of, read_box_table
+from facepin.tables import TableError, read_rows, text_cell
+
+BOXES = {"my a.jpg": [[10.5, 20, 110, 140]], "b.png": [[1, 2, 3, 4], [5, 6, 7, 8]]}
+PLAIN = "file,x1,y1,x2,y2\nmy a.jpg,10.5,20,110,140\nb.png,1,2,3,4\nb.png,5,6,7,8\n"
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(content):
+        path = tmp_path / "boxes.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        "\ufeff" + PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace(",", ";").replace("10.5", "10,5"),
+        PLAIN.replace(",", "\t"),
+        PLAIN.replace(",", " , "),
+        PLAIN.replace("10.5", '"10,5"'),
+        "Faces of June, checked\n\n" + PLAIN.replace("\n", "\n,,,,\n") + "# the end\n",
+        PLAIN.replace("file,x1,y1,x2,y2", "File Name,X Min,Y_MIN,xmax,yMax"),
+        PLAIN.partition("\n")[2],
+        PLAIN.replace("b.png,5", "file,x1,y1,x2,y2\nb.png,5"),
+        ",h,w,y,x,photo\n0,120,99.5,20,10.5,my a.jpg\n1,2,2,2,1,b.png\n2,2,2,6,5,b.png\n",
+        '3\nimage_id x_1 y_1 width height\n"my a.jpg"  10.5 20 99.5 120\n'
+        "b.png   1 2 2 2\nb.png 5 6 2 2",
+    ],
+)
+def test_a_table_as_people_save_it(table, text):
+    assert read_box_table(table(text)) == BOXES
+
+
+def test_the_format_applies_only_without_a_header(table):
+    assert read_box_table(table("a.jpg,1,2,3,4"), "xywh") == {"a.jpg": [[1, 2, 4, 6]]}
+    assert read_box_table(table(PLAIN), "xywh") == BOXES
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no columns of boxes"),
+        (PLAIN.replace("x1,y1,x2,y2", "a,b,c,d"), "no columns of boxes"),
+        (PLAIN.replace("110", "wide"), r"boxes\.csv:2: column 4 should be a number, not 'wide'"),
+        (PLAIN.replace("110", ""), ":2: a box needs four numbers"),
+        (PLAIN.replace("110", '"1,110"'), ":2: .*decimals or thousands"),
+        (PLAIN.replace("10.5", "10,5"), ":2: the row has more cells"),
+        (PLAIN.partition("\n")[2].replace("6", "6,5"), ":3: the row has more cells"),
+        (PLAIN.replace("my a.jpg", ""), ":2: the image's name is missing"),
+        (PLAIN.encode("utf-16"), "save it as CSV UTF-8"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(table, content, cause):
+    with pytest.raises(TableError, match=cause):
+        read_box_table(table(content))
+
+
+@pytest.mark.parametrize("name", ["=1+1", "-a.jpg", "@a", "+a", "'=a", "'a", "a"])
+def test_guarded_text_reads_back_as_it_was(table, name):
+    assert text_cell(name)[0] not in "=+-@"
+    assert read_rows(table(f"{text_cell(name)},1"))[0].text(0) == name
+
+
+def test_names_are_paths_from_the_table_or_endings():
+    images = ["/d/1.jpg", "/d/val/1.jpg", "/e/Cafe\u0301.JPG", "/e/x/2.jpg"]
+    names = ["1.jpg", "val\\1.jpg", "caf\xe9.jpg", "../e/x/2.jpg", "train/1.jpg"]
+    boxes, unmatched = boxes_of(images, {name: [[n]] for n, name in enumerate(names)}, "/d")
+    assert boxes == {image: [[n]] for n, image in enumerate(images)}
+    assert unmatched == ["train/1.jpg"]
+
+
+def test_a_name_that_fits_two_images_is_refused():
+    with pytest.raises(TableError, match=r"could be for /d/a/1\.jpg or /d/b/1\.jpg"):
+        boxes_of(["/d/a/1.jpg", "/d/b/1.jpg"], {"1.jpg": []}, "/d")
