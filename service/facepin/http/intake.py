@@ -20,6 +20,8 @@ from facepin.stopwatch import Stopwatch
 
 # Most requests are answered sooner, and are spared the cost of a task that watches the client.
 _WATCH_CLIENT_AFTER = 0.02  # seconds
+_SMALL_PIXELS = 1920 * 1080
+_SMALL_CROWD = 32
 Answer = TypeVar("Answer")
 
 
@@ -70,12 +72,18 @@ async def work(
         watch.lap("queue")
         return finish(job)
 
-    ticket.hold(job.working_bytes)
+    ticket.hold(job.working_bytes, large=True)
     return await ticket.run(resume, large=True)
 
 
 def is_large(job: Job) -> bool:
-    return job.detector is not None or job.working_bytes > SMALL_BYTES
+    """Whether it may take more than a few milliseconds."""
+    return (
+        job.detector is not None
+        or job.working_bytes > SMALL_BYTES
+        or job.header.width * job.header.height > _SMALL_PIXELS
+        or (job.options.face_count or 0) > _SMALL_CROWD
+    )
 
 
 async def _read_body(receive: Receive, ticket: Ticket, settings: Settings) -> bytes:

@@ -78,17 +78,13 @@ def _single_request(name: str, options: dict[str, Schema], schemas: Schema) -> S
     as_text = options | {key: _json_text(options[key]) for key in PER_IMAGE}
     schemas[f"{name}Json"] = _object({"image": _BASE64} | options, "image")
     schemas[f"{name}Form"] = _object({"image": _BINARY} | as_text, "image")
-    query = [
-        {"name": key, "in": "query", "description": schema["description"], "schema": schema}
-        for key, schema in as_text.items()
-    ]
     content = {
         "multipart/form-data": {"schema": _refer(f"{name}Form")},
         "application/json": {"schema": _refer(f"{name}Json")},
         "application/octet-stream": {"schema": _BINARY},
     }
     body = {"required": True, "content": content}
-    return {"parameters": [_BOX_PARAMETER, *query], "requestBody": body}
+    return {"parameters": [_BOX_PARAMETER, *_query(as_text)], "requestBody": body}
 
 
 def _batch_request(options: dict[str, Schema], schemas: Schema) -> Schema:
@@ -103,7 +99,14 @@ def _batch_request(options: dict[str, Schema], schemas: Schema) -> Schema:
         "multipart/form-data": {"schema": _refer("BatchForm")},
         "application/json": {"schema": _refer("BatchJson")},
     }
-    return {"requestBody": {"required": True, "content": content}}
+    return {"parameters": _query(common), "requestBody": {"required": True, "content": content}}
+
+
+def _query(options: dict[str, Schema]) -> list[Schema]:
+    return [
+        {"name": key, "in": "query", "description": schema["description"], "schema": schema}
+        for key, schema in options.items()
+    ]
 
 
 def _problems(path: str) -> Schema:

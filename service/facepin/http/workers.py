@@ -12,7 +12,8 @@ from typing import Any, Self, TypeVar
 
 from facepin.http.problems import ClientGoneError, OverloadedError
 
-SMALL_BYTES = 4 * 2**20
+SMALL_BYTES = 8 * 2**20
+_SMALL_UPLOAD_BYTES = 2**20
 Value = TypeVar("Value")
 
 
@@ -63,7 +64,7 @@ class WorkQueue:
     def ticket(self, upload_bytes: int) -> "Ticket":
         """Refuse before the upload is read, where it would be refused afterwards."""
         self.check_depth(self.small)
-        if upload_bytes > SMALL_BYTES // 4:
+        if upload_bytes > _SMALL_UPLOAD_BYTES:
             # Leave room for the pixels of the uploads that are already under way.
             self.check_bytes(self.held, share=0.5)
         return Ticket(self)
@@ -102,13 +103,13 @@ class Ticket:
         self._queue.held -= self._held
         self._leave_lane()
 
-    def hold(self, size: int) -> None:
+    def hold(self, size: int, *, large: bool = False) -> None:
         """Account for more memory. The last quarter is kept for small requests."""
         queue = self._queue
         # Any request within the limits must fit when it is alone, so none counts for over half.
         held = min(self._held + size, queue.max_bytes // 2)
         total = queue.held + held - self._held
-        queue.check_bytes(total, share=1 if self._held + size <= SMALL_BYTES else 0.75)
+        queue.check_bytes(total, share=0.75 if large or self._held + size > SMALL_BYTES else 1)
         queue.held, self._held = total, held
 
     def run(self, call: Callable[[], Value], *, large: bool = False) -> asyncio.Future[Value]:

@@ -72,7 +72,7 @@ async def align_batch(request: Request) -> Response:
         ]
         sizes = [job.working_bytes for job in jobs.values()]
         large = sum(sizes) > SMALL_BYTES or any(map(is_large, jobs.values()))
-        ticket.hold(sum(heapq.nlargest(threads, sizes)))
+        ticket.hold(sum(heapq.nlargest(threads, sizes)), large=large)
         waiting = iter(jobs.items())
         await asyncio.gather(*(take_turns() for _ in range(threads)))
     return Response(b'{"results":[%b]}' % b",".join(parts), media_type="application/json")

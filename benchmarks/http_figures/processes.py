@@ -1,0 +1,79 @@
+"""The servers under test."""
+
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from facepin.cpus import usable_cpus
+
+
+@dataclass
+class Running:
+    process: subprocess.Popen
+    port: int
+    client: httpx.Client
+    ready_seconds: float
+
+    def send(self, request: httpx.Request) -> httpx.Response:
+        path, body = request.url.raw_path.decode(), request.read()
+        return self.client.post(path, content=body, headers=request.headers).raise_for_status()
+
+    def megabytes(self, field: str = "VmRSS") -> float:
+        """Resident memory: now, or with VmHWM at its peak."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+
+    def stage_seconds(self) -> dict[str, float]:
+        families = text_string_to_metric_families(self.client.get("/metrics").text)
+        return {
+            sample.labels["stage"]: sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == "facepin_stage_duration_seconds_sum"
+        }
+
+
+def facepin(flags: list[str]):
+    """With its default settings, so it logs every request and keeps every metric."""
+    return _running("facepin", "serve", *flags)
+
+
+def baseline():
+    return _running(
+        *("uvicorn", "http_figures.baseline:app", "--app-dir", str(Path(__file__).parents[1])),
+        *("--workers", str(usable_cpus()), "--http", "httptools", "--loop", "uvloop"),
+        *("--log-level", "warning"),
+    )
+
+
+@contextmanager
+def _running(*command: str) -> Iterator[Running]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
+    start = time.perf_counter()
+    arguments = [sys.executable, "-m", *command, "--port", str(port)]
+    with client, subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as process:
+        try:
+            while not _is_ready(client):
+                if process.poll() is not None:
+                    sys.exit(f"{command[0]} did not start")
+                time.sleep(0.02)
+            yield Running(process, port, client, time.perf_counter() - start)
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+def _is_ready(client: httpx.Client) -> bool:
+    with suppress(httpx.TransportError):
+        return client.get("/readyz").is_success
+    return False

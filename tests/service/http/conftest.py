@@ -1,0 +1,58 @@
+import pytest
+
+from facepin.model.file import write_model
+from http_support import KEY
+from random_models import random_model
+from servers import running_server
+from support import SHARED
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """Paths of a face model for research, and of an open whole-image model without scores."""
+    folder = tmp_path_factory.mktemp("models")
+    research = {"licence": "Research only", "commercial_use": False}
+    wings = {"licence": "CC0", "commercial_use": True, "whole_image": True}
+    write_model(random_model(card=research), folder / "faces.facepin")
+    write_model(random_model(points=12, judged=False, card=wings), folder / "wings.facepin")
+    return folder / "faces.facepin", folder / "wings.facepin"
+
+
+@pytest.fixture(scope="session")
+def server(models):
+    """Default settings."""
+    with running_server("--model", models[0], "--model", models[1]) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def strict(models):
+    """Low limits, keys, CORS and a path prefix, all set through variables."""
+    settings = {
+        "MODEL": models[0],
+        "MAX_BODY_BYTES": "2MB",
+        "MAX_PIXELS": 300_000,
+        "MAX_SCANS": 4,
+        "MAX_BOXES": 5,
+        "MAX_BATCH": 3,
+        "MAX_STREAMS": 1,
+        "MAX_JSON_DEPTH": 4,
+        "MAX_JSON_VALUES": 1000,
+        "MAX_QUEUE_BYTES": "3MB",
+        "READ_TIMEOUT": 2,
+        "API_KEYS": f"another-key,{KEY}",
+        "CORS_ORIGINS": "https://app.example",
+        "ROOT_PATH": "/faces",
+        "MAX_BOXS": 1,
+    }
+    with running_server(env={f"FACEPIN_{k}": str(v) for k, v in settings.items()}) as started:
+        started.client.headers["X-API-Key"] = KEY
+        yield started
+
+
+@pytest.fixture(scope="session")
+def bundled():
+    """The bundled models, with the detector where its file is at hand."""
+    flags = [f"--detector={path}" for path in SHARED.glob("models/*.onnx")]
+    with running_server(*flags) as started:
+        yield started

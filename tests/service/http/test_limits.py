@@ -1,0 +1,77 @@
+"""Each limit refuses what is past it, and names itself."""
+
+import json
+
+import pytest
+
+from http_support import (
+    BOX,
+    BOX_TEXT,
+    PHOTO,
+    PHOTO_BASE64,
+    answer,
+    begin_post,
+    problem,
+    read_reply,
+)
+from sample_images import portrait, saved
+
+BOXED = f"/align?box={BOX_TEXT}"
+JSON_TYPE = {"content-type": "application/json"}
+PAST = [
+    ("max_body_bytes", BOXED, {"content": bytes(2_000_001)}),
+    ("max_body_bytes", BOXED, {"content": iter([bytes(100_000)] * 30)}),
+    ("max_pixels", BOXED, {"content": saved(portrait(600, 501), "JPEG")}),
+    ("max_scans", "/align?box=9,9,99,99", {"content": saved(portrait(), "JPEG", progressive=True)}),
+    ("max_boxes", "/align", {"json": {"image": PHOTO_BASE64, "boxes": [BOX] * 6}}),
+    ("max_boxes", "/align", {"json": {"image": PHOTO_BASE64, "five_points": [[[1, 2]] * 5] * 6}}),
+    ("max_boxes", "/align/batch?box=1,1,9,9&box=1,1,9,9", {"files": [("image", PHOTO)] * 3}),
+    ("max_boxes", "/align", {"files": [("box", b"1")] * 99}),
+    ("max_batch", "/align/batch", {"files": [("image", PHOTO)] * 4}),
+    ("max_json_depth", "/align", {"json": {"boxes": [[[[1]]]]}}),
+    ("max_json_depth", "/align", {"content": b"[" * 900, "headers": JSON_TYPE}),
+    ("max_json_depth", "/align", {"files": {"image": PHOTO}, "data": {"boxes": "[[[[[1]]]]]"}}),
+    ("max_json_values", "/align", {"json": {"boxes": [0] * 1001}}),
+]
+
+
+@pytest.mark.parametrize(("limit", "path", "sent"), PAST)
+def test_past_a_limit(strict, limit, path, sent):
+    assert limit in problem(strict.client.post(path, **sent), 413, "limit-exceeded")
+
+
+def test_at_the_limits(strict):
+    image = saved(portrait(600, 500), "JPEG").ljust(2_000_000, b"\0")
+    reply = strict.client.post("/align", params={"boxes": json.dumps([BOX] * 5)}, content=image)
+    assert len(answer(reply)["faces"]) == 5
+
+
+def test_a_declared_size_is_refused_before_the_body_is_sent(strict):
+    with begin_post(strict, BOXED, 10**12) as connection:
+        assert read_reply(connection)[0] == 413
+
+
+def test_clients_that_stall_are_cut_off(strict):
+    with (
+        strict.connect() as silent,
+        strict.connect() as in_headers,
+        begin_post(strict, BOXED, 10**12, b"x") as refused,
+        begin_post(strict, BOXED, len(PHOTO), PHOTO[:100]) as in_body,
+    ):
+        in_headers.sendall(b"POST /align HTTP/1.1\r\n")
+        assert read_reply(refused)[0] == 413
+        refused.sendall(b"more")
+        status, body = read_reply(in_body)
+        assert (status, "read_timeout" in body["detail"]) == (408, True)
+        assert [each.recv(1) for each in (silent, in_headers, refused, in_body)] == [b""] * 4
+
+
+def test_endless_headers_are_refused(server):
+    with server.connect() as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nX: " + b"x" * 2**18)
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_the_defaults_take_a_50_megapixel_photo(server):
+    photo = saved(portrait().convert("L").resize((8192, 6144), 0), "JPEG")
+    assert answer(server.client.post(BOXED, files={"image": photo}))["image"]["width"] == 8192

@@ -1,0 +1,145 @@
+"""Models and their terms, start-up, metrics, logs, keys, CORS and the path prefix."""
+
+import re
+import shutil
+import subprocess
+
+import httpx
+import pytest
+
+from facepin.errors import ModelError
+from facepin.http import loading
+from facepin.http.logs import Log
+from facepin.model.bundled import bundled_names
+from facepin.settings import Settings
+from http_support import BOX_TEXT, KEY, PHOTO, answer, problem
+from servers import SERVE, environment
+from support import ROOT
+
+BOXED = f"/align?box={BOX_TEXT}"
+
+
+def test_models_and_the_log_state_each_models_terms(server):
+    listing = answer(server.client.get("/models"))
+    faces, wings = listing["models"]
+    assert (listing["default"], listing["detector"]) == ("faces", False)
+    assert (faces["licence"], faces["commercial_use"]) == ("Research only", False)
+    assert (len(faces["point_names"]), faces["regions"]["chin"][-1]) == (68, 16)
+    assert answer(server.client.get("/models/wings")) == wings
+    assert problem(server.client.get("/models/face99"), 404, "unknown-model")
+    assert server.logged(model="faces", licence="Research only")["level"] == "warning"
+    assert server.logged(model="wings", licence="CC0")["level"] == "info"
+
+
+def test_all_bundled_models_load_by_default(bundled):
+    names = [model["name"] for model in answer(bundled.client.get("/models"))["models"]]
+    assert names == bundled_names()
+
+
+def test_commercial_only_leaves_out_the_other_models(models, monkeypatch):
+    log = Log()
+    monkeypatch.setattr(loading, "bundled_names", lambda: models)
+    assert list(loading.load_pipeline(Settings(commercial_only=True), log).aligners) == ["wings"]
+    with pytest.raises(ModelError, match="rule out commercial use"):
+        loading.load_pipeline(Settings(commercial_only=True, model=[str(models[0])]), log)
+    monkeypatch.setattr(loading, "bundled_names", lambda: models[:1])
+    with pytest.raises(ModelError, match="no bundled model that allows commercial use"):
+        loading.load_pipeline(Settings(commercial_only=True), log)
+    log.close()
+
+
+def test_a_model_that_does_not_load_stops_start_up(models, tmp_path):
+    cut = tmp_path / "cut.facepin"
+    cut.write_bytes(models[0].read_bytes()[:-99])
+    command = [*SERVE, "--port", "0", "--model", cut]
+    ended = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=180)
+    assert ended.returncode == 1
+    assert re.fullmatch(r"facepin: .*cut\.facepin.*truncated.*\n", ended.stderr)
+
+
+def test_a_misspelt_variable_is_reported(strict):
+    assert strict.logged(message="FACEPIN_MAX_BOXS is not a setting; see facepin serve --help")
+
+
+def test_metrics_count_requests_faces_stages_and_errors(server):
+    counted = [
+        ("requests_total", {"route": "/align", "status": "200"}, 1),
+        ("request_duration_seconds_count", {"route": "/align", "status": "422"}, 1),
+        ("request_duration_seconds_count", {"route": "/models/{name}", "status": "404"}, 1),
+        ("stage_duration_seconds_count", {"stage": "align"}, 1),
+        ("errors_total", {"cause": "no-detector"}, 1),
+        ("faces_total", {"model": "faces"}, 2),
+        ("face_score_count", {"model": "faces"}, 2),
+        ("image_pixels_sum", {}, 512 * 512),
+    ]
+    before = [server.metric(f"facepin_{name}", **labels) for name, labels, _ in counted]
+    server.client.post(f"{BOXED}&box={BOX_TEXT}", content=PHOTO)
+    server.client.post("/align", content=PHOTO)
+    server.client.get("/models/made-up")
+    assert problem(server.client.get("/made-up"), 404, "not-found")
+    for (name, labels, rise), start in zip(counted, before, strict=True):
+        assert server.metric(f"facepin_{name}", **labels) == start + rise, name
+    assert server.metric("facepin_model_info", model="faces", commercial_use="false") == 1
+    text = server.client.get("/metrics").text
+    assert "made-up" not in text
+    assert 'facepin_stage_duration_seconds_bucket{le="0.0002",stage="decode"}' in text
+    page = (ROOT / "docs/service.md").read_text()
+    assert [n for n in re.findall(r"# TYPE (facepin_\w+)", text) if f"`{n}`" not in page] == []
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
+def test_prometheus_finds_no_fault_in_the_metrics(server):
+    text = server.client.get("/metrics").content
+    checked = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
+    assert checked.returncode == 0, checked.stderr
+
+
+def test_a_request_has_an_id_timings_and_a_log_line(server):
+    reply = server.client.post(BOXED, content=PHOTO, headers={"X-Request-ID": "gateway-7"})
+    assert reply.headers["x-request-id"] == "gateway-7"
+    stages = re.findall(r"(\w+);dur=[\d.]+", reply.headers["server-timing"])
+    assert stages == ["read", "queue", "parse", "decode", "align", "encode", "total"]
+    line = server.logged(request_id="gateway-7")
+    assert (line["route"], line["status"], line["faces"]) == ("/align", 200, 1)
+
+    reply = server.client.post("/align", content=PHOTO, headers={"X-Request-ID": '"<b>'})
+    assert re.fullmatch("[0-9a-f]{32}", reply.headers["x-request-id"])
+    assert server.logged(request_id=reply.json()["request_id"])["error"] == "no-detector"
+
+
+def test_keys_guard_the_work_but_not_the_probes(strict):
+    with httpx.Client(base_url=strict.url, trust_env=False) as client:
+        for headers in ({}, {"X-API-Key": KEY[:-1]}, {"X-API-Key": b"\xff"}):
+            assert problem(client.post(BOXED, content=PHOTO, headers=headers), 401, "bad-api-key")
+        for path in ("/models", "/%6dodels", f"/models?api_key={KEY}"):
+            assert client.get(path).status_code == 401
+        assert answer(client.get("/models", headers={"Authorization": f"bearer {KEY}"}))
+        for path in ("/healthz", "/readyz", "/metrics", "/", "/docs"):
+            assert client.get(path).status_code == 200
+    assert KEY not in str(strict.log)
+
+
+def test_cors_is_off_unless_configured(server, strict):
+    def allowed(target, origin):
+        headers = {"Origin": origin, "Access-Control-Request-Method": "POST", "X-API-Key": ""}
+        headers["Access-Control-Request-Headers"] = "content-type, x-api-key"
+        reply = target.client.options("/align", headers=headers)
+        return reply.headers.get("access-control-allow-origin") == origin
+
+    assert allowed(strict, "https://app.example")
+    assert not allowed(strict, "https://other.example")
+    assert not allowed(server, "https://app.example")
+    refused = strict.client.post("/align", headers={"Origin": "https://app.example"})
+    assert "Server-Timing" in refused.headers["access-control-expose-headers"]
+    assert refused.headers["timing-allow-origin"] == "https://app.example"
+
+
+@pytest.mark.parametrize("page", ["/", "/docs"])
+def test_pages_link_only_to_their_own_files_and_work_under_a_prefix(strict, page):
+    links = re.findall(r'(?:src|href)="([^"#]+)"', strict.client.get(page).text)
+    assert len(links) >= 3
+    for link in links:
+        assert not re.match(r"/|\w+:", link)
+        assert strict.client.get(link).status_code == 200
+    assert strict.client.get("/sample.jpg").content == PHOTO
+    assert answer(strict.client.get("/openapi.json"))["servers"] == [{"url": "/faces"}]

@@ -1,0 +1,74 @@
+"""POST /align/crop and /align/preview."""
+
+import base64
+import io
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from facepin.crops import crop_faces
+from facepin.imaging import decode_image
+from http_support import BOX_TEXT, PHOTO, answer, problem
+from sample_images import portrait, saved
+
+COLOUR = decode_image(PHOTO, colour=True).pixels
+
+
+def opened(content):
+    return Image.open(io.BytesIO(content))
+
+
+def test_crops_in_json_are_the_librarys(server):
+    boxes = {"box": [BOX_TEXT, "10,10,200,200"]}
+    plain = answer(server.client.post("/align", params=boxes, content=PHOTO))
+    params = boxes | {"template": "ffhq", "size": 64}
+    cropped = answer(server.client.post("/align/crop", params=params, content=PHOTO))
+    for face in cropped["faces"]:
+        served = face.pop("crop")
+        [crop] = crop_faces(COLOUR, np.float32(face["landmarks"]), "ffhq", 64)
+        content = base64.b64decode(served["image"].removeprefix("data:image/png;base64,"))
+        assert np.array_equal(opened(content), crop.image)
+        assert np.allclose(served["matrix"], crop.matrix)
+    assert cropped == plain
+
+
+@pytest.mark.parametrize(
+    ("accept", "kind"),
+    [("image/*", "PNG"), ("image/jpeg", "JPEG"), ("application/json;q=0.5, image/webp", "WEBP")],
+)
+def test_accept_asks_for_the_crop_itself(server, accept, kind):
+    reply = server.client.post(
+        f"/align/crop?box={BOX_TEXT}", content=PHOTO, headers={"accept": accept}
+    )
+    assert reply.headers["content-type"] == f"image/{kind.lower()}"
+    assert (opened(reply.content).format, opened(reply.content).size) == (kind, (112, 112))
+    assert np.shape(json.loads(reply.headers["x-crop-matrix"])) == (2, 3)
+
+
+def test_crops_that_cannot_be_given_are_refused(server):
+    def post(query, accept="*/*"):
+        return server.client.post(f"/align/crop?{query}", content=PHOTO, headers={"accept": accept})
+
+    box = f"box={BOX_TEXT}&"
+    assert "there are 2" in problem(post(box * 2, "image/png"), 406, "not-one-face")
+    assert "wings" in problem(post("model=wings"), 422, "missing-points")
+    assert "max_pixels" in problem(post(box * 8 + "size=4096"), 413, "limit-exceeded")
+
+
+def test_a_preview_is_the_photo_with_marks_on_the_face(server):
+    reply = server.client.post(f"/align/preview?box={BOX_TEXT}&format=png", content=PHOTO)
+    changed = (np.asarray(opened(reply.content)) != COLOUR).any(axis=2)
+    assert changed[74:172, 178:270].mean() > 0.05
+    assert not changed[300:].any()
+
+
+@pytest.mark.parametrize("route", ["crop", "preview"])
+def test_pictures_are_upright_and_carry_no_metadata(server, route):
+    upload = saved(portrait(), "JPEG", orientation=6, comment=b"a private note")
+    headers = {"accept": "image/jpeg"}
+    reply = server.client.post(f"/align/{route}?box=9,9,99,99", content=upload, headers=headers)
+    assert opened(reply.content).size == {"crop": (112, 112), "preview": portrait().size}[route]
+    assert not opened(reply.content).getexif()
+    assert b"private" not in reply.content
