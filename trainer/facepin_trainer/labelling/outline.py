@@ -1,0 +1,66 @@
+"""The jaw line: the outline of the face as the camera sees it, from eye level round the chin."""
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from facepin.arrays import Array
+
+# Each row runs from the mesh's rim towards the middle of the face. When the head turns, the rim
+# goes out of sight and a later vertex of the row forms the outline.
+_FIRST_SIDE = [
+    (127, 34, 143, 35, 226),
+    (234, 227, 116, 111, 117),
+    (93, 137, 123, 50, 101),
+    (132, 177, 147, 187, 205),
+    (58, 215, 192, 207, 216),
+    (172, 138, 214, 212, 57),
+    (136, 135, 210, 202, 43),
+    (150, 169, 211, 204, 106),
+    (149, 170, 32, 194, 182),
+    (176, 140, 208, 201, 83),
+]
+_CHIN = (152, 175, 199, 200, 18)
+_SECOND_SIDE = [
+    (356, 264, 372, 265, 446),
+    (454, 447, 345, 340, 346),
+    (323, 366, 352, 280, 330),
+    (361, 401, 376, 411, 425),
+    (288, 435, 416, 427, 436),
+    (397, 367, 434, 432, 287),
+    (365, 364, 430, 422, 273),
+    (379, 394, 431, 424, 335),
+    (378, 395, 262, 418, 406),
+    (400, 369, 428, 421, 313),
+]
+ROWS = np.array([*_FIRST_SIDE, _CHIN, *_SECOND_SIDE[::-1]])
+_SOFTNESS = 0.01  # Of the face's size: vertices this near to being outermost share the role.
+
+
+def jaw_line(vertices: Array, size: float) -> Array:
+    """The 17 jaw points of a mesh, (17, 2)."""
+    rows = vertices[ROWS, :2]
+    along = np.gradient(rows[:, :2].mean(axis=1), axis=0)
+    outwards = along[:, ::-1] * (-1, 1) / np.linalg.norm(along, axis=1, keepdims=True)
+    reach = np.einsum("rvc,rc->rv", rows, outwards) / (_SOFTNESS * size)
+    shares = np.exp(reach - reach.max(axis=1, keepdims=True))
+    outline = np.einsum("rvc,rv->rc", rows, shares / shares.sum(axis=1, keepdims=True))
+    return evenly_spaced_jaw(outline, chin=len(_FIRST_SIDE))
+
+
+def evenly_spaced_jaw(outline: Array, chin: int) -> Array:
+    """Point 8 is the chin, and each side has eight equal steps."""
+    lengths = _lengths(outline)
+    stops = np.interp(np.arange(17), (0, 8, 16), lengths[[0, chin, -1]])
+    return np.asarray(CubicSpline(lengths, outline, bc_type="natural")(stops))
+
+
+def evenly_spaced(curve: Array, count: int) -> Array:
+    lengths = _lengths(curve)
+    stops = np.linspace(0, lengths[-1], count)
+    return np.asarray(CubicSpline(lengths, curve, bc_type="natural")(stops))
+
+
+def _lengths(curve: Array) -> Array:
+    steps = np.linalg.norm(np.diff(curve, axis=0), axis=1)
+    # A spline needs rising lengths, even where two points coincide.
+    return np.concatenate([[0], np.cumsum(np.maximum(steps, 1e-6))])
