@@ -29,7 +29,6 @@ class _Layout:
     box: list[int]
     box_format: BoxFormat
     width: int
-    header: list[str] | None = None
 
 
 def read_box_table(path: Path, box_format: BoxFormat = "xyxy") -> BoxTable:
@@ -41,10 +40,12 @@ def read_box_table(path: Path, box_format: BoxFormat = "xyxy") -> BoxTable:
     layout, start = _find_layout(path, rows, box_format)
     table: BoxTable = {}
     for row in rows[start:]:
-        if row.cells[0].startswith("#") and not _FILE_NAME.fullmatch(row.text(layout.file)):
-            continue
-        if row.cells == layout.header:
-            continue  # The header again, where files were joined.
+        if not _FILE_NAME.fullmatch(row.text(layout.file)) and not any(
+            _NUMBER.fullmatch(row.text(column)) for column in layout.box
+        ):
+            continue  # A note, a row of units, or the header again where files were joined.
+        if "\0" in row.text(layout.file):
+            raise TableError(f"{row.source}: the image's name holds a NUL character")
         if not row.text(layout.file):
             raise TableError(f"{row.source}: the image's name is missing")
         if any(row.cells[layout.width :]):
@@ -69,7 +70,7 @@ def _find_layout(path: Path, rows: list[Row], box_format: BoxFormat) -> tuple[_L
             if set(keys) <= set(names):
                 box = [names.index(key) for key in keys]
                 file = _file_column(row, rows[index + 1 : index + 2])
-                return _Layout(file, box, named_format, len(row.cells), row.cells), index + 1
+                return _Layout(file, box, named_format, len(row.cells)), index + 1
         if _FILE_NAME.fullmatch(row.text(0)) and _NUMBER.fullmatch(row.text(1)):
             # Under an unknown header, the order of the numbers would be a guess.
             if index and rows[index - 1].text(4):
@@ -108,7 +109,7 @@ def boxes_of(images: Sequence[str], table: BoxTable, folder: str) -> tuple[BoxTa
         found = [posixpath.normpath(posixpath.join(folder, written))]
         if found[0] not in known:
             by_ending = by_ending or _by_ending(sorted(known))
-            found = by_ending.get(_folded(written), [])
+            found = by_ending.get(folded(written), [])
             found = [image for image in found if image.endswith(written)] or found
         if len(found) > 1:
             raise TableError(
@@ -125,12 +126,12 @@ def boxes_of(images: Sequence[str], table: BoxTable, folder: str) -> tuple[BoxTa
 def _by_ending(images: Sequence[str]) -> dict[str, list[str]]:
     endings: dict[str, list[str]] = {}
     for image in images:
-        parts = _folded(image).split("/")
+        parts = folded(image).split("/")
         for start in range(len(parts)):
             endings.setdefault("/".join(parts[start:]), []).append(image)
     return endings
 
 
-def _folded(path: str) -> str:
+def folded(path: str) -> str:
     """Windows ignores case, and macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", path).casefold()
+    return unicodedata.normalize("NFKC", path).casefold()

@@ -14,6 +14,7 @@ from facepin.errors import FacepinError
 SEPARATORS = ",;\t| "
 _ROWS_TO_JUDGE_SEPARATOR = 50
 _FORMULA_START = r"'*[=+\-@\t\r]"
+_GROUPED_DECIMAL = re.compile(r"-?\d{1,3}(?P<thousands>[,.'\s])\d{3}(?!(?P=thousands))[,.]\d+")
 
 
 class TableError(FacepinError, ValueError):
@@ -49,6 +50,8 @@ class Row:
                 f"{self.source}: the comma in {cell!r} could mark decimals or thousands: "
                 "write it with a decimal point and no thousands separator"
             )
+        if grouped := _GROUPED_DECIMAL.fullmatch(cell):
+            cell = cell.replace(grouped["thousands"], "")
         try:
             return float(cell.replace(",", ".") or "nan")
         except ValueError:

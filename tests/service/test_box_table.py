@@ -39,6 +39,11 @@ def test_a_table_as_people_save_it(table, text):
     assert read_box_table(table(text)) == BOXES
 
 
+@pytest.mark.parametrize("cell", ["1,490.5", "1.490,5", "1\xa0490,5", "1490,5"])
+def test_thousands_may_be_grouped_where_that_is_clear(table, cell):
+    assert read_rows(table(f"a.jpg;{cell};1"))[0].number(1) == 1490.5
+
+
 def test_the_format_applies_only_without_a_header(table):
     assert read_box_table(table("a.jpg,1,2,3,4"), "xywh") == {"a.jpg": [[1, 2, 4, 6]]}
     assert read_box_table(table(PLAIN), "xywh") == BOXES
@@ -55,6 +60,7 @@ def test_the_format_applies_only_without_a_header(table):
         (PLAIN.replace("10.5", "10,5"), ":2: the row has more cells"),
         (PLAIN.partition("\n")[2].replace("6", "6,5"), ":3: the row has more cells"),
         (PLAIN.replace("my a.jpg", ""), ":2: the image's name is missing"),
+        (PLAIN.replace("my a", "\0"), ":2: .*NUL"),
         (PLAIN.encode("utf-16"), "save it as CSV UTF-8"),
     ],
 )

@@ -1,6 +1,7 @@
 """Aligning a folder or an object store's images on Ray Data."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,8 +21,6 @@ from facepin.model.bundled import find_model
 from facepin.results import Result
 
 _TASK_SCHEMA = pa.schema({"file": pa.string(), "boxes": pa.list_(pa.list_(pa.float64()))})
-# Ray's default is to retry for ever, which an image that kills its worker would make it do.
-_RETRIES = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +63,8 @@ class BulkJob:
         """Align the pending images on the Ray that is running, reporting each batch."""
         import ray.data
 
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = False
-        context.print_on_execution_start = False
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         tasks = pa.Table.from_pylist(self.pending, _TASK_SCHEMA)
         blocks = [
             tasks.take(list(range(start, min(start + batch_size, len(tasks)))))
@@ -80,7 +78,6 @@ class BulkJob:
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
-            max_task_retries=_RETRIES,
         )
         for report in reports.iter_rows():
             yield Progress(**report)

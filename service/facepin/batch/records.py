@@ -1,6 +1,7 @@
 """Writing results one by one, as JSON Lines or CSV."""
 
 import csv
+import io
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -44,6 +45,8 @@ def unfinished(path: Path) -> Iterator[Path]:
 @contextmanager
 def opened(out: Path | None) -> Iterator[TextIO]:
     if out is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
         yield sys.stdout
         return
     with unfinished(out) as draft, draft.open("w", encoding="utf-8", newline="") as stream:

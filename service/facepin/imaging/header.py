@@ -13,8 +13,8 @@ class ImageLimits:
 
 DEFAULT_LIMITS = ImageLimits()
 
-# Peak bytes a pixel, for the costliest common kind of each format.
-_DECODING_BYTES = {"WEBP": 20, "AVIF": 20, "HEIC": 20}
+# Peak bytes a pixel, as measured on the costliest kind of each format.
+_DECODING_BYTES = {"TIFF": 25, "WEBP": 21, "PNG": 20, "PNM": 20}
 _OTHER_DECODING_BYTES = 16
 
 
