@@ -8,6 +8,7 @@ import numpy as np
 
 from facepin_trainer.datasets import Dataset, DatasetError, Finding, Sample
 from facepin_trainer.datasets.dataset import bounds, some
+from facepin_trainer.datasets.text import printable
 from facepin_trainer.duplicates import image_identities
 from facepin_trainer.outliers import find_outliers
 from facepin_trainer.shapes import as_complex, mean_of_present, radius
@@ -32,7 +33,7 @@ def raise_for_errors(findings: Iterable[Finding]) -> None:
         more = f", and {len(errors) - 1} more errors" if len(errors) > 1 else ""
         can_skip = all(error.skippable for error in errors)
         advice = ". Mend this, or leave such samples out with --skip-bad" if can_skip else ""
-        raise DatasetError(f"{first.detail}: {first.topic}{more}{advice}")
+        raise DatasetError(printable(f"{first.detail}: {first.topic}{more}{advice}"))
 
 
 def check(dataset: Dataset) -> list[Finding]:
@@ -77,7 +78,7 @@ def describe_findings(findings: Iterable[Finding], *, every: bool = False) -> li
         lines += [f"{severity}: {topic} ({len(details):,})", *(f"  {each}" for each in shown)]
         if len(shown) < len(details):
             lines.append(f"  and {len(details) - len(shown):,} more (check --all lists them)")
-    return lines
+    return [printable(line) for line in lines]
 
 
 def _missing_points(dataset: Dataset) -> Iterator[Finding]:

@@ -11,8 +11,8 @@ from facepin_trainer.shapes import as_complex, mean_shape, superimpose
 # Training mirrors left to right, so an axis of symmetry that is not upright is of no use.
 _TILTS = np.radians([0, -6, 6, -12, 12, -18, 18])
 # In radii of the mean shape, which is far more symmetric than any one sample.
-_TOLERANCE = 0.025
-_WIDEST_TOLERANCE = 0.06
+_TOLERANCE = 0.03
+_WIDEST_TOLERANCE = 0.08
 
 
 def infer_mirror_pairs(dataset: Dataset) -> list[tuple[int, int]] | None:
@@ -29,10 +29,10 @@ def infer_mirror_pairs(dataset: Dataset) -> list[tuple[int, int]] | None:
         return None
     asymmetry, partners = min((_reflect(mean, tilt) for tilt in _TILTS), key=lambda fit: fit[0])
     spread = np.nanmedian(np.abs(superimpose(as_complex(points[:500]), mean) - mean))
-    tolerance = min(_TOLERANCE + 2 * spread / np.sqrt(len(points)), _WIDEST_TOLERANCE)
-    pairs = [(point, partner) for point, partner in enumerate(partners.tolist()) if point < partner]
-    swaps_back = (partners[partners] == np.arange(len(mean))).all()
-    return pairs if pairs and swaps_back and asymmetry < tolerance else None
+    tolerance = min(_TOLERANCE + 3 * spread / np.sqrt(len(points)), _WIDEST_TOLERANCE)
+    if asymmetry >= tolerance:
+        return None
+    return _pair_up(mean, partners) or None
 
 
 def _reflect(mean: Array, tilt: float) -> tuple[float, Array]:
@@ -45,3 +45,19 @@ def _reflect(mean: Array, tilt: float) -> tuple[float, Array]:
         return np.inf, partners
     gaps = np.abs(mean + turn * mean[partners].conjugate())
     return float(np.sqrt((gaps**2).mean())), partners
+
+
+def _pair_up(mean: Array, partners: Array) -> list[tuple[int, int]]:
+    """Pairs from a rough matching, which can confuse points as close as those of shut lips."""
+    reflected = -mean.conjugate()
+    x, y = reflected.real, reflected.imag
+    # A smooth warp takes out what a slight average turn of the head leaves of asymmetry.
+    terms = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
+    terms = terms[:, : max(3, len(mean) // 4)]
+    warped = terms @ np.linalg.lstsq(terms, mean[partners])[0]
+    gaps = np.abs(warped[:, None] - mean) ** 2
+    gaps += gaps.T.copy()
+    _, partners = linear_sum_assignment(gaps)
+    if (partners[partners] != np.arange(len(mean))).any():
+        return []
+    return [(point, partner) for point, partner in enumerate(partners.tolist()) if point < partner]

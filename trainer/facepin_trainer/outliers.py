@@ -1,6 +1,7 @@
 """Shapes that are far from the rest, and the slip that would explain each."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -11,16 +12,16 @@ _FEWEST_SAMPLES = 5
 _MOST_MODES = 12
 _MOST_SHAPES_FOR_MODES = 2000
 # A point is far if it misses by this many of its usual misses, and by this share of the radius.
-_FAR_IN_USUAL_MISSES = 9.0
+_FAR_IN_USUAL_MISSES = 8.0
 _FAR_IN_RADII = 0.12
+_PARTNERS_TRIED = 16
 
 
 @dataclass(frozen=True)
 class Outlier:
     sample: int
     badness: float
-    kind: str
-    """"mirrored", "swapped" or "far"."""
+    kind: Literal["mirrored", "swapped", "far"]
     points: tuple[int, ...] = ()
 
 
@@ -43,9 +44,10 @@ def find_outliers(points: Array) -> list[Outlier]:
     outliers = []
     for sample in np.flatnonzero(is_mirrored | (excess.max(axis=1) > 1)).tolist():
         badness, worst = float(excess[sample].max()), int(excess[sample].argmax())
+        suspects = np.union1d([worst], np.abs(offsets[sample]).argsort()[-2:])
         if is_mirrored[sample]:
             outliers.append(Outlier(sample, badness, "mirrored"))
-        elif swap := _swap_with(worst, shapes[sample], mean, distance[sample]):
+        elif swap := _best_swap(suspects, shapes[sample], mean, distance[sample]):
             outliers.append(Outlier(sample, badness, "swapped", swap))
         else:
             outliers.append(Outlier(sample, badness, "far", (worst,)))
@@ -66,15 +68,18 @@ def _unexplained(offsets: Array, is_typical: Array) -> Array:
     return np.asarray((flat - flat @ modes.T @ modes).view(np.complex128))
 
 
-def _swap_with(point: int, shape: Array, mean: Array, distance: float) -> tuple[int, ...]:
-    """The point and the one whose place it has, if changing them over explains much."""
-    others = np.arange(len(shape))
-    swapped = np.tile(shape, (len(shape), 1))
-    swapped[others, others], swapped[:, point] = shape[point], shape
-    after = _distance(superimpose(swapped, mean), mean)
-    after[np.isnan(shape)] = np.inf
-    without = _distance(superimpose(np.where(others == point, np.nan, shape)[None], mean), mean)
-    partner = int(after.argmin())
-    return (
-        tuple(sorted((point, partner))) if after[partner] < 0.95 * min(without[0], distance) else ()
-    )
+def _best_swap(suspects: Array, shape: Array, mean: Array, distance: float) -> tuple[int, ...]:
+    """Two points whose change of places explains more than leaving out any one suspect does."""
+    points = np.arange(len(shape))
+    without = np.where(points == suspects[:, None], np.nan, shape)
+    best, swap = 0.95 * min(_distance(superimpose(without, mean), mean).min(), distance), []
+    for suspect in suspects.tolist():
+        nearest = np.argsort(np.abs(superimpose(shape[None], mean)[0, suspect] - mean))
+        partners = nearest[~np.isnan(shape + mean)[nearest]][:_PARTNERS_TRIED]
+        swapped = np.tile(shape, (len(partners), 1))
+        swapped[np.arange(len(partners)), partners] = shape[suspect]
+        swapped[:, suspect] = shape[partners]
+        after = _distance(superimpose(swapped, mean), mean)
+        if after.min() < best:
+            best, swap = after.min(), [suspect, int(partners[after.argmin()])]
+    return tuple(sorted(swap))

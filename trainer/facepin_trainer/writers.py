@@ -91,7 +91,8 @@ def dlib_xml(samples: Sequence[Sample], names: Sequence[str], folder: Path) -> s
             for name, (x, y) in zip(part_names, sample.points.tolist(), strict=True):
                 ElementTree.SubElement(box, "part", name=name, x=str(round(x)), y=str(round(y)))
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
+    declaration = "<?xml version='1.0' encoding='UTF-8'?>"
+    return f"{declaration}\n{ElementTree.tostring(root, encoding='unicode')}\n"
 
 
 def pts_files(samples: Sequence[Sample]) -> dict[Path, str]:

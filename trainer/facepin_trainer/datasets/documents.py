@@ -1,16 +1,17 @@
 """Parsing XML and JSON so that an error names its place."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import AfterValidator, TypeAdapter, ValidationError
 
 from facepin_trainer.datasets.dataset import DatasetError
 from facepin_trainer.datasets.text import number, read_text
 
 Document = TypeVar("Document")
+Keyword = Annotated[str, AfterValidator(lambda word: word.strip().lower())]
 # No attribute in a file can have this name.
 SOURCE = " source"
 

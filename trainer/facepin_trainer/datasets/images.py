@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from facepin.errors import FacepinError
 from facepin.imaging import IMAGE_SUFFIXES, find_images, read_header
 from facepin_trainer.datasets.dataset import Size
+from facepin_trainer.datasets.text import folded
 
 _DEEPEST_PATH = 16
 
@@ -39,7 +40,7 @@ class ImageFinder:
         image_folders = [*self._given, *filter(None, near)]
         yield from self._below(image_folders, parts)
         for root in image_folders:
-            matches = self._index(root).get(parts[-1].casefold(), [])
+            matches = self._index(root).get(folded(parts[-1]), [])
             if len(matches) == 1:
                 yield matches[0]
 
@@ -53,11 +54,11 @@ class ImageFinder:
 
     def _in(self, folder: Path, name: str) -> Path | None:
         images = self._listing(folder)[1]
-        return images.get(name) or images.get(name.casefold())
+        return images.get(name) or images.get(folded(name))
 
     def _descend(self, folder: Path, parts: Sequence[str]) -> Path | None:
         for part in parts:
-            subfolder = self._listing(folder)[0].get(part.casefold())
+            subfolder = self._listing(folder)[0].get(folded(part))
             if subfolder is None:
                 return None
             folder = subfolder
@@ -72,11 +73,11 @@ def _listing(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
     if os.path.isdir(folder) and os.access(folder, os.R_OK):  # noqa: PTH112
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             if entry.is_dir():
-                subfolders[entry.name.casefold()] = folder / entry.name
+                subfolders[folded(entry.name)] = folder / entry.name
             elif (image := folder / entry.name).suffix.lower() in IMAGE_SUFFIXES:
                 images[image.name] = images[image.stem] = image
-                images.setdefault(image.name.casefold(), image)
-                images.setdefault(image.stem.casefold(), image)
+                images.setdefault(folded(image.name), image)
+                images.setdefault(folded(image.stem), image)
     return subfolders, images
 
 
@@ -84,7 +85,7 @@ def _index(folder: Path) -> dict[str, list[Path]]:
     index: dict[str, list[Path]] = {}
     for image in find_images([folder]):
         for key in (image.name, image.stem):
-            index.setdefault(key.casefold(), []).append(image)
+            index.setdefault(folded(key), []).append(image)
     return index
 
 

@@ -47,21 +47,26 @@ class Labels:
     findings: list[Finding] = field(default_factory=list)
 
     def leave_out(self, source: str, reason: str) -> None:
-        self.findings.append(Finding("warning", f"left out: {reason}", source))
+        self.warn(source, f"left out: {reason}")
+
+    def note(self, source: str, topic: str) -> None:
+        self.findings.append(Finding("note", topic, source))
+
+    def warn(self, source: str, topic: str) -> None:
+        self.findings.append(Finding("warning", topic, source))
 
     def reject(self, source: str, reason: str) -> None:
         self.findings.append(Finding("error", reason, source))
 
 
 def as_points(values: object, source: str) -> Floats:
-    """Pairs or a flat list as (P, 2). A point that lacks one coordinate is missing."""
+    """Pairs or a flat list as (P, 2)."""
     try:
         points = np.array(values, dtype=np.float64).reshape(-1, 2)
     except (ValueError, TypeError, OverflowError):
         raise DatasetError(f"{source}: the points are not pairs of numbers") from None
     if (np.abs(points) > LARGEST_COORDINATE).any():
         raise DatasetError(f"{source}: a coordinate is too large to be a pixel position")
-    points[np.isnan(points).any(axis=1)] = np.nan
     return points.astype(np.float32)
 
 

@@ -6,11 +6,12 @@ from fnmatch import fnmatchcase
 
 from facepin.errors import OptionError
 from facepin_trainer.datasets.dataset import some
+from facepin_trainer.datasets.text import folded
 
 
 def name_key(name: str) -> tuple[str | int, ...]:
     """Sorts 2 before 10, and is the same for 07 and 7, or Nose and nose."""
-    parts = re.split(r"(\d{1,18})", name.casefold())
+    parts = re.split(r"(\d{1,18})", folded(name))
     return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
 
 

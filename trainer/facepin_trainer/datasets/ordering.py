@@ -11,6 +11,7 @@ from facepin.errors import LimitError
 from facepin_trainer.datasets.dataset import Finding, some
 from facepin_trainer.datasets.labels import Record
 from facepin_trainer.datasets.names import name_key, numbered
+from facepin_trainer.datasets.text import printable
 
 # Keeps a file whose every point has a new name from filling the memory with missing points.
 MOST_POINTS = 5000
@@ -21,13 +22,14 @@ class PointOrder:
         self._key = cache(name_key)
         listings = list(dict.fromkeys(record.names for record in records if record.names))
         usual_count = Counter(len(record.points) for record in records).most_common(1)[0][0]
-        self.names = self._order(listings, declared or []) or numbered(usual_count)
+        names = self._order(listings, declared or []) or numbered(usual_count)
+        self.names = [printable(name) for name in names]
         if len(self.names) > MOST_POINTS:
             raise LimitError(
                 f"{records[0].source}: the data has {len(self.names):,} different points; "
                 f"the limit is {MOST_POINTS:,}"
             )
-        self._place = {self._key(name): index for index, name in enumerate(self.names)}
+        self._place = {self._key(name): index for index, name in enumerate(names)}
 
     def arrange(self, record: Record, findings: list[Finding]) -> Record | None:
         """The record with every point in its place; None, with a finding, if that cannot be."""

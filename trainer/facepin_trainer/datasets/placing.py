@@ -30,6 +30,8 @@ def _usable_size(
 ) -> Size | None:
     if not record.image:
         topic, detail = "no image is named, so the landmarks belong to no picture", ""
+    elif image is None and "\N{REPLACEMENT CHARACTER}" in record.image:
+        topic, detail = "image not found, as its name is not UTF-8: save the file so", record.image
     elif image is None:
         topic, detail = "image not found (--images names the folder to look in)", record.image
     elif isinstance(size := finder.size(image), str):

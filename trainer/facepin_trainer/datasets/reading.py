@@ -26,8 +26,10 @@ from facepin_trainer.datasets.recognition import PTS, Format, recognise
 from facepin_trainer.datasets.scheme import is_ibug68
 from facepin_trainer.datasets.selection import select_points
 from facepin_trainer.datasets.y_axis import judge_y_axis
+from facepin_trainer.shapes import as_complex, mean_of_present, radius
 
 _DEFAULTS = ReadOptions()
+_SHARE_OF_SLIPS = 0.05
 
 
 def read_dataset(paths: Sequence[Path], options: ReadOptions = _DEFAULTS) -> Dataset:
@@ -45,7 +47,8 @@ def read_dataset(paths: Sequence[Path], options: ReadOptions = _DEFAULTS) -> Dat
 
 
 def _read_source(path: Path, options: ReadOptions, finder: ImageFinder) -> Dataset:
-    path.stat()
+    if path.stat().st_size == 0 and path.is_file():
+        raise DatasetError(f"{path} is empty")
     kind, files = recognise(path)
     read = {file: _read_file(kind, file, options, alone=len(files) == 1) for file in files}
     findings = [finding for labels in read.values() for finding in labels.findings]
@@ -89,7 +92,11 @@ def _read_file(kind: Format, file: Path, options: ReadOptions, alone: bool) -> L
         return Labels(findings=[Finding("error", "unreadable annotation file", str(error))])
     labelled = []
     for record in labels.records:
-        if np.isnan(record.points).all():
+        lacking = np.isnan(record.points).sum(axis=1)
+        if (lacking == 1).any():
+            labels.warn(record.source, "a point with only one coordinate is taken as missing")
+            record.points[lacking == 1] = np.nan
+        if lacking.all():
             labels.leave_out(record.source, "no point is labelled")
         else:
             labelled.append(record)
@@ -113,11 +120,16 @@ def _boxes_file(folder: Path, kind: Format, options: ReadOptions) -> Path | None
 def _is_whole_image(samples: list[Sample], kind: Format, options: ReadOptions) -> bool:
     if options.boxes:
         return options.boxes == boxes.WHOLE_IMAGE
-    # A few images that are listed twice are slips; more than that are several objects to an image.
-    named = [sample.image for sample in samples if sample.image.suffix]
-    one_each = len(set(named)) >= 0.9 * len(named)
-    boxless = all(sample.box is None or boxes.covers_image(sample) for sample in samples)
-    return kind is not PTS and one_each and boxless
+    if kind is PTS or not all(each.box is None or boxes.covers_image(each) for each in samples):
+        return False
+    # An image that is labelled again shows one object; one with labels elsewhere shows several.
+    shapes = as_complex(np.stack([sample.points for sample in samples]))
+    first: dict[Path, int] = {}
+    firsts = [
+        first.setdefault(each.image, at) if each.size else at for at, each in enumerate(samples)
+    ]
+    is_elsewhere = np.abs(mean_of_present(shapes - shapes[firsts])) > radius(shapes)
+    return bool(is_elsewhere.mean() < _SHARE_OF_SLIPS)
 
 
 def _merge(paths: Sequence[Path], sources: list[Dataset]) -> Dataset:

@@ -10,6 +10,7 @@ from facepin_trainer.datasets.dataset import DatasetError
 from facepin_trainer.datasets.names import are_numbers, name_key, numbered
 
 _MOST_TITLE_ROWS = 30
+_NUMBER = re.compile(r"[-+\d.,e]*|nan?", re.IGNORECASE)
 _IMAGE_COLUMNS = ("file", "filename", "image", "imagename", "imagepath", "path", "img", "photo")
 _CORNER_COLUMNS = [
     *(
@@ -51,7 +52,7 @@ def find_columns(rows: list[Row]) -> Columns | None:
             names = numbered(len(row.cells) // 2)
             points = {name: (2 * at + 1, 2 * at + 2) for at, name in enumerate(names)}
             return Columns(rows[index:], len(row.cells), 0, points, {}) if index == 0 else None
-        if any({"x", "y"} <= axes.keys() for axes in _axes_by_point(row, []).values()):
+        if _pairs(row):
             # Tables that were joined end to end repeat their header.
             body = [each for each in rows[index + 1 :] if each.cells != row.cells]
             return _from_header(row, body) if body else None
@@ -63,7 +64,7 @@ def _is_image_name(cell: str) -> bool:
 
 
 def _is_image_and_coordinates(row: Row) -> bool:
-    is_numeric = all(re.fullmatch(r"[-+\d.,eE]*|NA|NaN|nan", cell) for cell in row.cells[1:])
+    is_numeric = all(_NUMBER.fullmatch(cell) for cell in row.cells[1:])
     width = len(row.cells)
     return _is_image_name(row.cells[0]) and width > 5 and width % 2 == 1 and is_numeric
 
@@ -83,9 +84,15 @@ def _axes_by_point(header: Row, taken: list[int]) -> dict[str, dict[str, int]]:
     return max(styles, key=lambda style: sum({"x", "y"} <= axes.keys() for axes in style.values()))
 
 
+def _pairs(header: Row) -> dict[str, dict[str, int]]:
+    by_point = _axes_by_point(header, [])
+    return {name: axes for name, axes in by_point.items() if {"x", "y"} <= axes.keys()}
+
+
 def _from_header(header: Row, body: list[Row]) -> Columns | None:
-    if all(len(row.cells) == len(header.cells) + 1 and row.cells[-1] for row in body[:5]):
-        # CelebA's lists, and R's write.table, have no heading for the first column.
+    starts_with_point = any(0 in axes.values() for axes in _pairs(header).values())
+    if starts_with_point and not _NUMBER.fullmatch(body[0].text(0)):
+        # CelebA's lists have no heading for the first column.
         header = replace(header, cells=["file", *header.cells])
     box, box_has_size = _box_columns(header)
     by_point = _axes_by_point(header, box or [])

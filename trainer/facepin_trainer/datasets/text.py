@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from pathlib import Path
 
 from facepin_trainer.datasets.dataset import DatasetError
@@ -14,9 +15,22 @@ def read_text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
+def folded(name: str) -> str:
+    """For comparing names, whatever their case and however their accents are stored."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def printable(text: str) -> str:
+    """Without the control characters that would break a line or steer a terminal."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)
+
+
 def read_lines(path: Path) -> list[tuple[str, str]]:
     """Each line that is not blank, stripped, after its file:line."""
-    lines = enumerate(read_text(path).split("\n"), start=1)
+    text = read_text(path)
+    if "\0" in text:
+        raise DatasetError(f"{path} is not UTF-8 text: save it as UTF-8")
+    lines = enumerate(text.split("\n"), start=1)
     return [(f"{path}:{index}", line.strip()) for index, line in lines if line.strip()]
 
 

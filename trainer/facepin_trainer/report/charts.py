@@ -1,6 +1,7 @@
 """The report's charts, as SVG."""
 
 import io
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from facepin_trainer.evaluation import Evaluation
 
 # Names are text, not formulas; and the same results give the same bytes.
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "facepin",

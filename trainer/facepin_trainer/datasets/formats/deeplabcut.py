@@ -21,7 +21,8 @@ def read(path: Path, options: ReadOptions) -> Labels:
     if "z" in axes.names:
         raise DatasetError(f"{axes.source}: these are 3-D landmarks; only 2-D ones can be read")
     x_columns = [column for column, axis in enumerate(axes.names) if axis == "x"]
-    if not x_columns or any(axes.text(column + 1).lower() != "y" for column in x_columns):
+    y_columns = [column for column, axis in enumerate(axes.names) if axis == "y"]
+    if not x_columns or y_columns != [column + 1 for column in x_columns]:
         raise DatasetError(f"{axes.source}: each body part needs an x column, then a y column")
     animals: dict[str, list[int]] = {}
     for column in x_columns:

@@ -8,8 +8,8 @@ from pydantic import BaseModel, JsonValue, TypeAdapter
 
 from facepin.imaging import IMAGE_SUFFIXES
 from facepin_trainer.datasets.boxes import best_box
-from facepin_trainer.datasets.dataset import Box, DatasetError, Finding, ReadOptions
-from facepin_trainer.datasets.documents import SOURCE, attribute, read_json, read_xml
+from facepin_trainer.datasets.dataset import Box, DatasetError, ReadOptions, some
+from facepin_trainer.datasets.documents import SOURCE, Keyword, attribute, read_json, read_xml
 from facepin_trainer.datasets.labels import Labels, Record, named_record
 from facepin_trainer.datasets.text import count, read_text
 
@@ -23,7 +23,7 @@ class _Value(BaseModel):
 
 
 class _Result(BaseModel):
-    type: str
+    type: Keyword
     id: str | int | None = None
     parentID: str | int | None = None
     value: _Value = _Value()
@@ -43,6 +43,7 @@ class _Task(BaseModel):
     annotations: list[_Annotation] = []
 
 
+_READ_TYPES = {"keypointlabels", "rectanglelabels", "rectangle", "relation"}
 _SCHEMA = TypeAdapter(list[_Task])
 
 
@@ -55,7 +56,7 @@ def read(path: Path, options: ReadOptions) -> Labels:
         done = [annotation for annotation in task.annotations if not annotation.was_cancelled]
         if len(done) > 1:
             topic = "annotated more than once: the ground truth, or else the last, is read"
-            labels.findings.append(Finding("note", topic, source))
+            labels.note(source, topic)
         results = max(reversed(done), key=lambda each: each.ground_truth).result if done else []
         if not any(result.type == "keypointlabels" for result in results):
             labels.leave_out(source, "no keypoints" if done else "cancelled or not annotated")
@@ -63,6 +64,8 @@ def read(path: Path, options: ReadOptions) -> Labels:
             labels.reject(source, "labelled on a rotated view (image_rotation): turn it back")
         else:
             labels.records += _records(source, _image_name(task), results)
+            if others := {result.type for result in results} - _READ_TYPES:
+                labels.note(f"{source} {some(sorted(others))}", "other results were not read")
     return labels
 
 

@@ -6,14 +6,14 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from facepin_trainer.datasets.boxes import best_box
 from facepin_trainer.datasets.dataset import ReadOptions, bounds, some
-from facepin_trainer.datasets.documents import read_json
+from facepin_trainer.datasets.documents import Keyword, read_json
 from facepin_trainer.datasets.labels import Labels, as_points, named_record
 
 
 class _Shape(BaseModel):
     label: str = Field(coerce_numbers_to_str=True)
     points: list[tuple[float, float]] = Field(min_length=1)
-    shape_type: str | None = None
+    shape_type: Keyword | None = None
     group_id: int | str | None = None
 
 
@@ -51,7 +51,11 @@ def read(path: Path, options: ReadOptions) -> Labels:
         if file.imageWidth and file.imageHeight:
             record.stated_size = (file.imageWidth, file.imageHeight)
         labels.records.append(record)
+    kinds = {shape.shape_type or "polygon" for shape in file.shapes}
     if not labels.records:
-        kinds = some(sorted({shape.shape_type or "polygon" for shape in file.shapes}))
-        labels.leave_out(str(path), f"no point shapes, only {kinds}" if kinds else "no shapes")
+        labels.leave_out(
+            str(path), f"no points, only {some(sorted(kinds))}" if kinds else "no shapes"
+        )
+    elif others := kinds - {"point", "rectangle"}:
+        labels.note(f"{path} {some(sorted(others))}", "shapes other than points were not read")
     return labels

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from facepin_trainer.datasets.dataset import DatasetError, Finding, ReadOptions
+from facepin_trainer.datasets.dataset import DatasetError, ReadOptions
 from facepin_trainer.datasets.labels import MISSING, Labels, Record, as_points
 from facepin_trainer.datasets.text import count, pair, read_lines
 
@@ -23,6 +23,8 @@ def read(path: Path, options: ReadOptions) -> Labels:
             raise DatasetError(f"{source}: LM3 holds 3-D landmarks; only 2-D ones can be read")
         if key == "LM":
             specimens.append((source, _points(lines, count(value, source), source), {}))
+        elif not specimens and key == "IMAGE":
+            raise DatasetError(f"{source}: IMAGE must follow its record's points, not precede LM")
         elif not specimens or line.startswith("#"):
             continue  # a title or a comment
         elif not equals:
@@ -36,11 +38,13 @@ def read(path: Path, options: ReadOptions) -> Labels:
                 specimens[-1][1].extend(curve)
             else:
                 topic = "curves that were not read (--tps-curves takes them as landmarks)"
-                labels.findings.append(Finding("note", topic, source))
+                labels.note(source, topic)
         elif key not in ("CURVES", "OUTLINES"):
             specimens[-1][2][key] = value
     for source, points, fields in specimens:
         image = fields.pop("IMAGE", "").strip('"')
+        if not image and not fields.get("ID", "0").isdigit():
+            image = fields["ID"]  # A mere number could count from 0, and name the wrong image.
         y_up = options.y_axis != "down"
         labels.records.append(
             Record(source, image, as_points(points, source), y_up=y_up, tps_fields=fields)

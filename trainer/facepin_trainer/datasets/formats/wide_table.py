@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from facepin.tables import Row, TableError, read_rows
-from facepin_trainer.datasets.dataset import DatasetError, Finding, ReadOptions
+from facepin_trainer.datasets.dataset import DatasetError, ReadOptions
 from facepin_trainer.datasets.labels import MISSING, Labels, Record, as_points
 from facepin_trainer.datasets.table_cells import check_width, coordinate
 from facepin_trainer.datasets.table_columns import Columns, find_columns
+
+_SUMMARY_ROWS = ("total", "sum", "mean", "average")
 
 
 def has_landmark_columns(path: Path) -> bool:
@@ -28,12 +30,15 @@ def read(path: Path, options: ReadOptions) -> Labels:
     labels.y_axis_assumed = options.y_axis is None and columns.y_axis is None
     for row in columns.body:
         check_width(row, columns.width)
-        if len(row.cells) == 1:
-            labels.leave_out(row.source, "a line with no coordinates")
+        if not any(map(str.isdigit, "".join(row.text(x) for x, _ in columns.points.values()))):
+            labels.leave_out(row.source, "a row with no coordinates")
+            continue
+        if row.text(columns.image).lower() in _SUMMARY_ROWS:
+            labels.leave_out(row.source, "a row that sums up the others")
             continue
         if len(row.cells) <= max(max(xy) for xy in columns.points.values()):
             topic = "a short row, whose last points are taken as missing"
-            labels.findings.append(Finding("warning", topic, row.source))
+            labels.warn(row.source, topic)
         record = _record(row, columns)
         stated = row.text(columns.y_axis).lower() if columns.y_axis is not None else "down"
         if stated not in ("up", "down"):

@@ -8,7 +8,7 @@ import numpy as np
 import yaml
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
-from facepin_trainer.datasets.dataset import DatasetError, Finding, ReadOptions
+from facepin_trainer.datasets.dataset import DatasetError, ReadOptions
 from facepin_trainer.datasets.labels import Labels, Record, as_points, is_wanted
 from facepin_trainer.datasets.text import count, number, read_lines, read_text
 
@@ -22,7 +22,7 @@ class _Settings(BaseModel):
     kpt_shape: tuple[PositiveInt, Literal[2, 3]]
     path: str | None = None
     flip_idx: list[int] | None = None
-    names: dict[int, str] | list[str] = []
+    names: dict[int, str | None] | list[str] | None = None
     kpt_names: dict[int, list[str]] = {}
 
 
@@ -45,15 +45,22 @@ def read(path: Path, options: ReadOptions) -> Labels:
             _label_files(_swap(path.absolute(), "images", "labels")) if path.is_dir() else [path]
         )
     classes = (
-        settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names))
+        settings.names
+        if isinstance(settings.names, dict)
+        else dict(enumerate(settings.names or []))
     )
     for file in files:
         image = str(_swap(file.absolute(), "labels", "images").with_suffix(""))
-        for source, line in read_lines(file):
+        lines = read_lines(file)
+        if not lines:
+            labels.note(str(file), "an empty label file, which means that there is no object")
+        for source, line in lines:
             kind, *fields = line.split()
             if kind.startswith("#"):
                 continue
-            if is_wanted(kind, options) or is_wanted(classes.get(count(kind, source), ""), options):
+            if is_wanted(kind, options) or is_wanted(
+                classes.get(count(kind, source)) or "", options
+            ):
                 labels.records.append(_record(source, image, fields, *settings.kpt_shape))
             else:
                 labels.leave_out(source, "another label")
@@ -101,7 +108,7 @@ def _training_files(folder: Path, labels: Labels) -> list[Path]:
     for file in _label_files(folder):
         if any(part.startswith("test") for part in file.relative_to(folder.absolute()).parts[:-1]):
             topic = "the test split was not read (name its folder to read it)"
-            labels.findings.append(Finding("note", topic, str(file)))
+            labels.note(str(file), topic)
         else:
             files.append(file)
     return files
