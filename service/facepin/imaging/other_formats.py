@@ -43,6 +43,7 @@ _READERS: dict[str, type[ImageFile]] = {
     "AVIF": AvifImagePlugin.AvifImageFile,
     "PNM": PpmImagePlugin.PpmImageFile,
 }
+_BMP_RUN_LENGTH = (1, 2)
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 _PNG_METADATA = frozenset({b"IHDR", b"PLTE", b"eXIf", b"tEXt", b"zTXt", b"iTXt", b"IEND"})
 _PNG_PIXELS = frozenset({b"IHDR", b"PLTE", b"IDAT", b"IEND"})
@@ -127,7 +128,12 @@ def _orientation(image: ImageFile) -> int:
 
 
 def _needs_opencv(image: ImageFile) -> bool:
-    """Pillow cuts 16-bit colour to its high bytes, pads a short PNG, and is slow on PNM."""
+    """Pillow cuts 16-bit colour to its high bytes and pads a PNG that is short of rows.
+
+    It reads run-length BMP and most PNM in Python, which holds up every other thread.
+    """
+    if image.format == "BMP":
+        return image.info["compression"] in _BMP_RUN_LENGTH
     if isinstance(image, TiffImagePlugin.TiffImageFile) and image.mode in ("RGB", "RGBA"):
         return bool(image.tag_v2[TiffImagePlugin.BITSPERSAMPLE][0] == 16)
     return image.format in ("PNG", "PPM")
