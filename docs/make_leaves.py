@@ -8,9 +8,7 @@ import numpy as np
 
 WIDTH, HEIGHT = 320, 240
 # The stalk's end, the blade's base, three teeth, the tip and two more teeth, with y down.
-TYPICAL_LEAF = np.array(
-    [-1.0 + 0.1j, -0.6 + 0j, -0.45 - 0.45j, 0.05 - 0.6j, 0.55 - 0.4j, 1.05 + 0j, 0.4 + 0.4j, -0.3 + 0.5j]
-)  # fmt: skip
+TYPICAL_LEAF = np.array([-10 + 1j, -6, -4.5 - 4.5j, 0.5 - 6j, 5.5 - 4j, 10.5, 4 + 4j, -3 + 5j]) / 10
 
 
 def draw_leaf(rng):

@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from facepin_trainer.cli import main
 from facepin_trainer.datasets import Dataset, Sample
 from support import ROOT
 
@@ -62,3 +63,9 @@ def varied(shape, count, noise=1.0, seed=0):
     factors = rng.uniform(0.8, 1, (count, 1)) * np.exp(1j * rng.normal(0, 0.1, (count, 1)))
     moved = (points - points.mean()) * factors + points.mean() + rng.normal(0, 3, (count, 1))
     return np.stack([moved.real, moved.imag], -1) + rng.normal(0, noise, (count, *shape.shape))
+
+
+def trainer(capsys, *arguments):
+    """Runs facepin-trainer in this process: its exit status, stdout and stderr."""
+    status = main([str(argument) for argument in arguments])
+    return status, *capsys.readouterr()

@@ -31,15 +31,19 @@ def find_outliers(points: Array) -> list[Outlier]:
     if len(points) < _FEWEST_SAMPLES or (~np.isnan(mean)).sum() < 3:
         return []
     shapes = as_complex(points)
+    # The mean and the modes come from typical shapes alone.
+    distance = _distance(superimpose(shapes, mean), mean)
+    is_typical = distance <= 2 * np.median(distance)
+    mean = mean_shape(points[is_typical])
     placed = superimpose(shapes, mean)
     distance = _distance(placed, mean)
     is_mirrored = (_distance(superimpose(shapes.conjugate(), mean), mean) < distance / 2) & (
         distance > max(3 * np.median(distance), _FAR_IN_RADII)
     )
     offsets = np.nan_to_num(placed - mean)
-    misses = np.abs(_unexplained(offsets, distance <= np.quantile(distance, 0.9)))
+    misses = np.abs(_unexplained(offsets, is_typical))
     misses[np.isnan(placed - mean)] = np.nan
-    usual = np.nan_to_num(mean_of_present(np.minimum(misses, np.nanquantile(misses, 0.95)), axis=0))
+    usual = np.ma.median(np.ma.masked_invalid(misses), axis=0).filled(0)
     excess = np.nan_to_num(misses / np.maximum(_FAR_IN_USUAL_MISSES * usual, _FAR_IN_RADII))
     outliers = []
     for sample in np.flatnonzero(is_mirrored | (excess.max(axis=1) > 1)).tolist():

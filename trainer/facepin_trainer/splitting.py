@@ -14,7 +14,7 @@ from facepin_trainer.duplicates import image_identities, shape_twins
 
 _COPY_MARKS = re.compile(
     r"^(?:mirror(?:ed)?|flip(?:ped)?|copy of)[-_ ]"
-    r"|[-_ ](?:mirror(?:ed)?|[hv]?flip(?:ped)?|copy(?: \d+)?|aug_?\d*)(?![a-z])"
+    r"|[-_ ]{1,3}(?:mirror(?:ed)?|[hv]?flip(?:ped)?|copy(?: \d+)?|aug_?\d*)(?![a-z])"
     r"| ?\(\d+\)$"
     r"|_(?:jpe?g|png)\.rf\.\w+$"
 )

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from facepin.box_table import folded
 from facepin.errors import OptionError
 from facepin_trainer.datasets.dataset import some
-from facepin_trainer.datasets.text import folded
 
 
 def name_key(name: str) -> tuple[str | int, ...]:

@@ -53,7 +53,7 @@ _TEXT = (
     TPS,
     PTS,
     Format("DeepLabCut", deeplabcut.read, r'^"?bodyparts\b'),
-    Format("WFLW", wflw.read, r"^[ \t]*(?:[-+\d.,e]+[ \t]+){206}\S", whole_set=True),
+    Format("WFLW", wflw.read, r"^[ \t]*(?:[-+\d.,e]+[ \t]+){206}.*\.[a-z]{3}", whole_set=True),
 )
 _BY_SUFFIX = {
     ".xml": _XML,

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from pathlib import Path
 
 from facepin_trainer.datasets.dataset import DatasetError
@@ -13,11 +12,6 @@ MISSING_MARKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 def read_text(path: Path) -> str:
     # Comments in a local code page must not make the numbers unreadable.
     return path.read_text(encoding="utf-8-sig", errors="replace")
-
-
-def folded(name: str) -> str:
-    """For comparing names, whatever their case and however their accents are stored."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def printable(text: str) -> str:
