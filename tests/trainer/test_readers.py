@@ -64,6 +64,12 @@ def test_a_folder_with_two_sets_of_labels_is_ambiguous(tmp_path, shapes):
         read(tmp_path)
 
 
+def test_a_folders_only_table_says_what_it_lacks(tmp_path):
+    written(tmp_path / "labels.csv", "file,a_x,a_y,b_x\na.jpg,1,2,3")
+    with pytest.raises(DatasetError, match="'b_x' has no column"):
+        read(tmp_path)
+
+
 def test_sources_are_merged_only_if_their_points_agree(tmp_path, shapes):
     tps, table = label_files.tps(tmp_path, shapes), label_files.deeplabcut(tmp_path, shapes)
     merged = read_dataset([tps, table])

@@ -74,6 +74,13 @@ def test_images_are_found_in_another_folder(tmp_path, write):
     assert not read_dataset([path], ReadOptions(images=tmp_path / "photos")).findings
 
 
+def test_one_image_for_two_paths_is_pointed_out(tmp_path):
+    path, _ = labelled(tmp_path, tps)
+    path.write_text(path.read_text().replace("leaf0", "oak/leaf0").replace("leaf1", "elm/leaf0"))
+    (finding,) = read_dataset([path]).findings
+    assert "different folders" in finding.topic and "elm/leaf0.jpg" in finding.detail
+
+
 def test_accents_match_however_they_are_stored(tmp_path):
     path, _ = labelled(tmp_path, tps)
     (tmp_path / "leaf0.jpg").rename(tmp_path / unicodedata.normalize("NFD", "érable & co.jpg"))

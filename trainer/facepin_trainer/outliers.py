@@ -43,7 +43,9 @@ def find_outliers(points: Array) -> list[Outlier]:
     offsets = np.nan_to_num(placed - mean)
     misses = np.abs(_unexplained(offsets, is_typical))
     misses[np.isnan(placed - mean)] = np.nan
-    usual = np.ma.median(np.ma.masked_invalid(misses), axis=0).filled(0)
+    usual = np.zeros(len(mean))
+    is_labelled = ~np.isnan(misses).all(axis=0)
+    usual[is_labelled] = np.nanmedian(misses[:, is_labelled], axis=0)
     excess = np.nan_to_num(misses / np.maximum(_FAR_IN_USUAL_MISSES * usual, _FAR_IN_RADII))
     outliers = []
     for sample in np.flatnonzero(is_mirrored | (excess.max(axis=1) > 1)).tolist():

@@ -20,6 +20,7 @@ class ImageFinder:
         self._given = [images_folder] if images_folder else []
         self._listing = cache(_listing)
         self._index = cache(_index)
+        self._first_folder: dict[Path, str] = {}
         self.size = cache(_size)
 
     def find(self, name: str, folder: Path) -> Path | None:
@@ -29,6 +30,11 @@ class ImageFinder:
         if not parts:
             return None
         return next(self._candidates(name, parts, folder), None)
+
+    def is_contested(self, image: Path, name: str, folder: Path) -> bool:
+        """Whether this image was already taken for one of the same name in another folder."""
+        stated = folded(os.path.normpath((folder / name.replace("\\", "/")).parent))
+        return self._first_folder.setdefault(image, stated) != stated
 
     def _candidates(self, name: str, parts: Sequence[str], folder: Path) -> Iterator[Path]:
         roots = [*self._given, folder]

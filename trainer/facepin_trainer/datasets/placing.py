@@ -13,6 +13,9 @@ def place(record: Record, folder: Path, finder: ImageFinder, findings: list[Find
     """A sample without a size is unusable, and `findings` says why."""
     image = finder.find(record.image, folder) or finder.find(record.other_image_name, folder)
     size = _usable_size(record, image, finder, findings)
+    if image and finder.is_contested(image, record.image, folder):
+        topic = "one image was taken for paths in different folders: is it the right one?"
+        findings.append(Finding("warning", topic, f"{record.source} {record.image} as {image}"))
     points, box = record.points, record.box
     if record.relative and size:
         points = points * np.array(size, np.float32)

@@ -117,6 +117,9 @@ def _recognise_folder(folder: Path) -> tuple[Format, list[Path]]:
         elif candidates is _TEXT and wide_table.has_landmark_columns(file):
             found.setdefault(TABLE, []).append(file)
     if not found:
+        tables = [file for file in files if file.suffix.lower() == ".csv"]
+        if len(tables) == 1:
+            return TABLE, tables  # Reading it will say what it lacks.
         raise DatasetError(f"{folder} has no annotation files; the known formats are {KNOWN}")
     (kind, chosen), *others = found.items()
     side_by_side = max(Counter(file.parent for file in chosen).values()) > 1

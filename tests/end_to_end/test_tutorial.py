@@ -1,0 +1,57 @@
+"""Runs the commands of docs/tutorial.md as they stand, but for the service's port."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sysconfig
+
+import pytest
+from numpy.testing import assert_allclose
+
+from facepin.settings import Settings
+from facepin_trainer.datasets import read_dataset
+from servers import environment, running_server
+from support import ROOT
+
+TUTORIAL = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)\n```", TUTORIAL, re.DOTALL)
+
+
+def run(command):
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    settings = environment({"PATH": path, "no_proxy": "127.0.0.1"})
+    done = subprocess.run(shlex.split(command), env=settings, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="the tutorial's last command needs curl")
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "docs", "docs")
+    draw, check, train, evaluate, predict, serve, post = blocks("sh")
+
+    run(draw)
+    assert run(check).startswith(blocks("text")[0])
+    assert (tmp_path / "leaves/sheet.jpg").stat().st_size
+    run(train)
+    (result,) = json.loads(run(f"{evaluate} --json"))["models"]
+    # The mean shape alone is off by about 7 %.
+    assert result["errors"]["diagonal"]["mean_percent"] < 2.5
+    assert "Worst cases" in (tmp_path / "leaves/report.html").read_text(encoding="utf-8")
+    run(predict)
+    predicted = read_dataset([tmp_path / "leaves/new.tps"]).samples
+    assert len(predicted) == 100 and predicted[0].tps_fields["SCALE"] == "0.025"
+
+    program, command, *flags = shlex.split(serve)
+    usual_url = f"http://127.0.0.1:{Settings.model_fields['port'].default}"
+    assert (program, command) == ("facepin", "serve") and usual_url in post
+    with running_server(*flags) as server:
+        (face,) = json.loads(run(post.replace(usual_url, server.url)))["faces"]
+    assert_allclose(face["landmarks"], predicted[0].points, atol=0.02)
