@@ -40,6 +40,5 @@ class MissingExtraError(FacepinError):
 
     def __init__(self, job: str, extra: str) -> None:
         super().__init__(
-            f"{job} needs the '{extra}' extra: run pip install \".[{extra}]\" "
-            "in a clone of facepin"
+            f"{job} needs the '{extra}' extra: run pip install \".[{extra}]\" in a clone of facepin"
         )

@@ -37,7 +37,7 @@ _SMALL_FACE = 128
 _DLIB, _OPENCV = int(Convention.DLIB), int(Convention.OPENCV)
 _f32, _index = np.float32, np.uint64  # unsigned indices skip numba's test for negative ones
 
-_RAMP = np.arange(LANES, dtype=np.float32)
+RAMP = np.arange(LANES, dtype=np.float32)
 
 _IMAGE = types.Array(types.uint8, 3, "A", readonly=True)
 _F1, _F2, _F3 = (types.Array(types.float32, dims, "C") for dims in (1, 2, 3))
@@ -125,7 +125,7 @@ def fit_similarities(mean: Floats, shapes: Floats, turns: Floats) -> None:
 
 
 @inlined
-def _clamp_lanes(values: Any, low: Any, high: Any) -> Any:
+def clamp_lanes(values: Any, low: Any, high: Any) -> Any:
     values = where_above(values, low, values, low)
     return where_above(high, values, values, high)
 
@@ -163,7 +163,7 @@ def _prefetch_face(image: Pixels, place: Floats) -> None:
 def _aim(image: Pixels, window: Any, xs: Any, ys: Any, addresses: Array, first: int) -> None:
     """Notes the addresses of 16 pixels, rounded down and moved into the window."""
     left, top, right, bottom = window
-    xs, ys = _clamp_lanes(xs, left, right), _clamp_lanes(ys, top, bottom)
+    xs, ys = clamp_lanes(xs, left, right), clamp_lanes(ys, top, bottom)
     store_addresses(addresses, first, image, xs, ys)
 
 
@@ -249,7 +249,7 @@ def _normalise(values: Pixels, count: int, group: int, moments: Floats) -> None:
         mean, gain = splat(moments[0, index]), splat(_f32(CONTRAST) / np.sqrt(variance))
         for first in range(index * group, (index + 1) * group, LANES):
             level = (load(values, first) - mean) * gain + splat(128)
-            store(values, first, _clamp_lanes(level, splat(0), splat(255)))
+            store(values, first, clamp_lanes(level, splat(0), splat(255)))
 
 
 @inlined
@@ -483,7 +483,7 @@ def cut_crops(image: Pixels, places: Floats, span: float, crops: Floats) -> None
     size = crops.shape[2]
     count, step = size * size, _f32(span / size)
     addresses, values = np.empty(2 * size, np.int64), np.empty(6 * size, np.uint8)
-    ramp = load(_RAMP, 0)
+    ramp = load(RAMP, 0)
     for face in range(len(places)):
         place, window = places[face], _window(image, places[face])
         xx, xy, yx, yy = place[0] * step, place[1] * step, place[3] * step, place[4] * step

@@ -6,12 +6,16 @@ from typing import Any
 from facepin.errors import ModelError
 
 
-def open_session(graph: bytes) -> Any:
-    """An inference session that runs on the calling thread; many threads may share it."""
-    # Read at import, so the import waits until here.
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+def import_onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, at import
     import onnxruntime
 
+    return onnxruntime
+
+
+def open_session(graph: bytes) -> Any:
+    """An inference session that runs on the calling thread; many threads may share it."""
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.inter_op_num_threads = 1

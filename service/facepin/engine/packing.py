@@ -1,5 +1,6 @@
 """Lays a model's stages end to end, as the kernels read them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -91,13 +92,18 @@ def _padded(rows: Array, step: int = LANES) -> Array:
     return np.concatenate([rows, np.repeat(rows[-1:], -len(rows) % step, axis=0)])
 
 
-def _join(arrays: Sequence[Array], dtype: type) -> tuple[Array, Array]:
-    """One flat array that starts on a cache line, and where each part of it begins."""
-    bounds = np.cumsum([0, *(array.size for array in arrays)])
-    size = bounds[-1] * np.dtype(dtype).itemsize
-    memory = np.empty(size + CACHE_LINE, np.uint8)
+def aligned_zeros(shape: Sequence[int], dtype: type) -> Array:
+    """An array that starts on a cache line, so that no vector of 16 floats straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
     skip = -memory.ctypes.data % CACHE_LINE
-    joined: Array = memory[skip : skip + size].view(dtype)
+    return memory[skip : skip + size].view(dtype).reshape(shape)
+
+
+def _join(arrays: Sequence[Array], dtype: type) -> tuple[Array, Array]:
+    """One flat array, and where each part of it begins."""
+    bounds = np.cumsum([0, *(array.size for array in arrays)])
+    joined = aligned_zeros([bounds[-1]], dtype)
     for array, first in zip(arrays, bounds, strict=False):
         joined[first : first + array.size] = array.reshape(-1)
     return joined, bounds[:-1]

@@ -1,0 +1,3 @@
+from facepin_trainer.cli import main
+
+raise SystemExit(main())

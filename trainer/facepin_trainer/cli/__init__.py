@@ -1,0 +1,25 @@
+"""The `facepin-trainer` command."""
+
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from facepin.cli import dispatch
+from facepin.errors import MissingExtraError
+
+COMMANDS = {
+    "train": ("train", "train a model on labelled images"),
+    "evaluate": ("evaluate", "measure a model's error on labelled images"),
+    "check": ("check", "show what labelled data holds, and what is wrong with it"),
+    "predict": ("predict", "label new images with a model"),
+    "import": ("import_model", "convert a dlib or OpenCV model"),
+    "label": ("label", "label photos of faces with 68 points, using MediaPipe"),
+}
+_TRAINER_EXTRA = ("jinja2", "matplotlib", "psutil", "scipy", "threadpoolctl", "yaml")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if not all(map(find_spec, _TRAINER_EXTRA)):
+        print(MissingExtraError("facepin-trainer", "trainer"), file=sys.stderr)
+        return 1
+    return dispatch("facepin-trainer", __name__, COMMANDS, argv)

@@ -1,0 +1,98 @@
+"""facepin-trainer train"""
+
+import tomllib
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from facepin.errors import OptionError
+from facepin_trainer.cli.data_options import add_data_arguments, read_data
+from facepin_trainer.presets import PRESETS, checked, settings_for
+from facepin_trainer.settings import Settings
+
+
+class _Terms(BaseModel):
+    """The parts of the model card that only the user knows."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    description: str = ""
+    training_data: str = ""
+    licence: str = ""
+    commercial_use: bool | None = None
+    attribution: str = ""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_data_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the model file")
+    parser.add_argument("--preset", choices=PRESETS, type=str.lower, help="default: ert")
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="a TOML file of settings; flags override it"
+    )
+    parser.add_argument(
+        "--extra-data",
+        type=Path,
+        nargs="+",
+        metavar="DATA",
+        help="more labelled data, in any convention, for a start network to learn features from",
+    )
+    parser.add_argument(
+        "--keep-checkpoint",
+        action="store_true",
+        help="keep FILE.checkpoint, so that a run with other tree settings reuses the network",
+    )
+    card = parser.add_argument_group("the model card")
+    for name, field in _Terms.model_fields.items():
+        _add_flag(card, name, field.annotation is not str, None)
+    group = parser.add_argument_group("settings", "Lengths are in box sides.")
+    for name, field in Settings.model_fields.items():
+        _add_flag(group, name, field.annotation is bool, field.description)
+
+
+def _add_flag(group: Any, name: str, is_switch: bool, meaning: str | None) -> None:
+    kind = {"action": BooleanOptionalAction} if is_switch else {"metavar": "X"}
+    group.add_argument(f"--{name.replace('_', '-')}", default=SUPPRESS, help=meaning, **kind)
+
+
+def run(args: Namespace) -> int:
+    flags = vars(args)
+    chosen = _read_config(args.config) if args.config else {}
+    preset = str(chosen.pop("preset", "ert")).lower()
+    preset = args.preset or preset
+    if preset not in PRESETS:
+        raise OptionError(f"there is no preset {preset!r}: choose from {', '.join(PRESETS)}")
+    try:
+        terms = _Terms.model_validate(chosen.pop("card", {})).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise OptionError(f"{args.config}: card {first['loc']}: {first['msg']}") from None
+    terms |= {name: flags[name] for name in _Terms.model_fields if name in flags}
+    chosen |= {name: flags[name] for name in Settings.model_fields if name in flags}
+    checked(PRESETS[preset] | chosen)
+
+    from facepin_trainer.checking import require_usable
+    from facepin_trainer.datasets import ReadOptions, read_dataset
+    from facepin_trainer.training import train
+
+    dataset = read_data(args)
+    require_usable(dataset)
+    extra = None
+    if args.extra_data:
+        extra = read_dataset(args.extra_data, ReadOptions(args.points, skip_bad=args.skip_bad))
+        require_usable(extra)
+    settings = settings_for(preset, dataset, chosen)
+    model = train(dataset, settings, args.out, terms, extra, args.keep_checkpoint)
+    size = args.out.stat().st_size / 1e6
+    print(f"Wrote {args.out}: {len(model.stages)} stages, {size:.1f} MB.")
+    return 0
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise OptionError(f"{path} is not TOML in UTF-8: {error}") from None
+    return {name.lower().replace("-", "_"): value for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""From the samples of one stage to its trees and leaves."""

@@ -1,0 +1,1 @@
+"""The network that predicts the start shape. Only `training` imports PyTorch."""

@@ -1,0 +1,50 @@
+"""The network's training examples: crops cut from views by the engine's own kernel."""
+
+import numpy as np
+
+from facepin.arrays import Array, Floats
+from facepin.engine import kernels
+from facepin.engine.places import as_pairs
+from facepin.model.arrays import Model
+from facepin_trainer.sampling.boxes import draw_boxes, place
+from facepin_trainer.sampling.gallery import Gallery
+from facepin_trainer.sampling.views import Rng, Studio
+from facepin_trainer.settings import Settings
+
+CROP_SIZE, CROP_SPAN = 64, 1.4
+_MARGIN = 0.2
+# A network needs more variety than trees can use.
+_VIEWS = {
+    "resolution": 68,
+    "rotation": 12.0,
+    "deformation": 0.8,
+    "rare_shapes": 1.5,
+    "occlusion": 0.35,
+    "lighting": 1.0,
+    "low_quality": 0.2,
+    "box_jitter": 0.05,
+}
+_WIDELY_ROLLED = 0.35
+
+
+class Examples:
+    def __init__(
+        self, model: Model, gallery: Gallery, mirror_order: Array | None, settings: Settings
+    ) -> None:
+        self._model = model
+        changes = _VIEWS | {"detector_boxes": 0.7 if settings.detector_boxes else 0.0}
+        self._studio = Studio(gallery, mirror_order, settings.model_copy(update=changes), _MARGIN)
+
+    def draw(self, rng: Rng, count: int) -> tuple[Floats, Floats]:
+        """Crops, and their shapes in box units: (count, points, 2), NaN where missing."""
+        studio, settings = self._studio, self._studio.settings
+        degrees = np.where(
+            rng.random(count) < _WIDELY_ROLLED,
+            rng.uniform(-settings.network_roll, settings.network_roll, count),
+            rng.normal(0, settings.rotation, count),
+        )
+        views = studio.draw(rng, *studio.pick(rng, count), degrees)
+        placed = place(self._model, views, *draw_boxes(rng, views, 1, settings))
+        crops = np.empty((count, 1, CROP_SIZE, CROP_SIZE), np.float32)
+        kernels.cut_crops(views.image, placed.places, CROP_SPAN, crops)
+        return crops, as_pairs(placed.in_units(views.points))

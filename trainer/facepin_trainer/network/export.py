@@ -1,0 +1,70 @@
+"""Writes a trained network as an int8 ONNX graph."""
+
+import logging
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from onnx import TensorProto, helper, numpy_helper
+
+from facepin.arrays import Floats
+from facepin.engine.cascade import NETWORK_INPUT, NETWORK_OUTPUT
+from facepin.engine.onnx import import_onnxruntime
+from facepin_trainer.network.batches import CROP_SIZE
+
+
+class Convolution(NamedTuple):
+    weights: Floats
+    bias: Floats
+    stride: int
+    padding: int
+
+
+def export(layers: Sequence[Convolution], calibration: Iterable[Floats]) -> bytes:
+    """A ReLU follows each layer but the last. `calibration` is batches of typical crops."""
+    import_onnxruntime()
+    from onnxruntime import quantization
+
+    nodes, constants, flowing = [], [], NETWORK_INPUT
+    for index, layer in enumerate(layers):
+        names = [f"weights{index}", f"bias{index}"]
+        constants += map(numpy_helper.from_array, (layer.weights, layer.bias), names)
+        geometry = {"strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
+        nodes.append(helper.make_node("Conv", [flowing, *names], [f"sum{index}"], **geometry))  # type: ignore[arg-type]
+        is_last, flowing = index == len(layers) - 1, f"active{index}"
+        step = ("Flatten", NETWORK_OUTPUT) if is_last else ("Relu", flowing)
+        nodes.append(helper.make_node(step[0], [f"sum{index}"], [step[1]]))
+    crops, shapes = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["faces", *shape])
+        for name, shape in (
+            (NETWORK_INPUT, (1, CROP_SIZE, CROP_SIZE)),
+            (NETWORK_OUTPUT, (len(layers[-1].bias),)),
+        )
+    )
+    graph = helper.make_graph(nodes, "start", [crops], [shapes], constants)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    feeds = ({NETWORK_INPUT: batch} for batch in calibration)
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> dict[str, Floats] | None:
+            return next(feeds, None)
+
+    logging.disable(logging.WARNING)  # It advises a preparation that this graph does not need.
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "start.onnx")
+            quantization.quantize_static(
+                model,
+                path,
+                Reader(),
+                quant_format=quantization.QuantFormat.QOperator,
+                per_channel=True,
+                # Seven-bit weights cannot overflow the 16-bit sums of CPUs without VNNI.
+                reduce_range=True,
+                activation_type=quantization.QuantType.QUInt8,
+                weight_type=quantization.QuantType.QInt8,
+            )
+            return path.read_bytes()
+    finally:
+        logging.disable(logging.NOTSET)

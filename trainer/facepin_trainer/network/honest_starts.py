@@ -1,0 +1,37 @@
+"""Makes the network's starts on its own training images as wrong as they are on unseen ones."""
+
+import numpy as np
+
+from facepin.arrays import Array
+from facepin.engine.cascade import Cascade
+from facepin.engine.places import as_pairs, similarities
+from facepin.model.arrays import Model
+from facepin_trainer.sampling.data import TrainingData
+from facepin_trainer.sampling.fits import Batch, over_batches, residuals
+from facepin_trainer.sampling.gallery import Gallery
+from facepin_trainer.sampling.views import Rng, Studio
+from facepin_trainer.settings import Settings
+
+_VIEWS = 2000
+
+
+class HonestStarts:
+    def __init__(self, model: Model, data: TrainingData, settings: Settings) -> None:
+        cascade, self._mean_shape = Cascade(model), model.mean_shape
+
+        def mistakes(batch: Batch) -> Array:
+            return np.nan_to_num(residuals(model.mean_shape, batch.starts(cascade), batch.truth))
+
+        def mistakes_on(gallery: Gallery) -> Array:
+            studio = Studio(gallery, data.mirror_order, settings, margin=0.15)
+            return np.concatenate(over_batches(studio, cascade, [settings.seed], _VIEWS, mistakes))
+
+        unseen = mistakes_on(data.unseen)
+        ratio = abs(mistakes_on(data.training)).mean() / max(abs(unseen).mean(), 1e-9)
+        # Independent errors add up in squares.
+        self._extra = (unseen * np.sqrt(max(1 - ratio**2, 0))).astype(np.complex64)
+
+    def spoil(self, rng: Rng, starts: Array) -> None:
+        """Adds to each start a part of a mistake that the network made on a held-out image."""
+        turns = similarities(self._mean_shape, as_pairs(starts))
+        starts -= turns[:, None] * self._extra[rng.integers(len(self._extra), size=len(starts))]

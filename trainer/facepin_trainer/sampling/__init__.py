@@ -1,0 +1,1 @@
+"""From labelled images to training samples: crops, then varied views of them."""

@@ -1,0 +1,167 @@
+"""A training run, from a data set to a finished model."""
+
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from facepin.errors import MissingExtraError, OptionError
+from facepin.model.arrays import Model
+from facepin.model.card import ModelCard
+from facepin.model.file import write_model
+from facepin_trainer import metrics
+from facepin_trainer.checkpoint import Checkpoint
+from facepin_trainer.datasets import Dataset
+from facepin_trainer.loop import first_stages, grow_cascade
+from facepin_trainer.memory import estimate_bytes, require_memory
+from facepin_trainer.mirroring import infer_mirror_pairs
+from facepin_trainer.sampling.data import TrainingData, mirror_order
+from facepin_trainer.sampling.gallery import Gallery, load_gallery
+from facepin_trainer.scoring import add_scores
+from facepin_trainer.settings import Settings
+from facepin_trainer.splitting import split
+from facepin_trainer.validation import Validator
+
+
+def train(
+    dataset: Dataset,
+    settings: Settings,
+    out: Path,
+    card_fields: dict[str, object] | None = None,
+    extra: Dataset | None = None,
+    keep_checkpoint: bool = False,
+) -> Model:
+    """Trains on a checked data set and writes `out`, resuming an interrupted run of the same.
+
+    `extra` is further data with the same points, which only a start network learns from.
+    """
+    pairs = infer_mirror_pairs(dataset)
+    card = _blank_card(dataset, settings, pairs or [], card_fields or {})
+    _require_feasible(dataset, extra, settings, out)
+    # The work is spread over the cores already, and sums must not depend on their number.
+    with threadpool_limits(1, "blas"):
+        data = load_data(dataset, settings, pairs)
+        extras = [_load_gallery(extra, settings)] if extra else []
+        folder = out.with_name(f"{out.name}.checkpoint")
+        checkpoint = Checkpoint(folder, [data.training, data.unseen, *extras], settings)
+        model = checkpoint.load()
+        if model:
+            _say(f"Resuming after stage {len(model.stages)}.")
+        else:
+            model = Model(card, data.mean_shape(), ())
+            if settings.network_samples:
+                from facepin_trainer.network.training import train_network
+
+                network = train_network(
+                    model, data, next(iter(extras), None), settings, checkpoint.network_path
+                )
+                model = replace(model, network=network)
+        validator = Validator(data, settings)
+        model = _grow(model, data, settings, validator, checkpoint)
+        _say("Learning to score fits.")
+        model = add_scores(model, data, settings)
+        if data.held_out:
+            card = card.model_copy(update={"errors": {"validation": _figures(validator, model)}})
+    model = replace(model, card=card)
+    write_model(model, out)
+    if not keep_checkpoint:
+        checkpoint.remove()
+    return model
+
+
+def load_data(
+    dataset: Dataset, settings: Settings, mirror_pairs: list[tuple[int, int]] | None
+) -> TrainingData:
+    gallery = _load_gallery(dataset, settings)
+    training, held_out = split(dataset, settings.validation, settings.seed)
+    unlabelled = np.isnan(gallery.shapes[training]).all(axis=0)
+    if unlabelled.any():
+        name = dataset.point_names[int(unlabelled.argmax())]
+        raise OptionError(f"no training image has the point {name}: leave it out with --points")
+    _say(f"Training on {len(training)} images, with {len(held_out)} held out.")
+    return TrainingData(
+        gallery.subset(training),
+        gallery.subset(held_out) if len(held_out) else None,
+        None if mirror_pairs is None else mirror_order(mirror_pairs, len(dataset.point_names)),
+        dataset.scheme,
+    )
+
+
+def _load_gallery(dataset: Dataset, settings: Settings) -> Gallery:
+    with_low_quality = bool(settings.low_quality or settings.network_samples)
+    return load_gallery(dataset, settings.resolution, with_low_quality)
+
+
+def _grow(
+    model: Model,
+    data: TrainingData,
+    settings: Settings,
+    validator: Validator,
+    checkpoint: Checkpoint,
+) -> Model:
+    """Adds stages while they help, and returns the model up to its best one."""
+    done = len(model.stages)
+    errors = [validator.mean_error(first_stages(model, count)) for count in range(1, done + 1)]
+    stops_early = settings.patience and data.held_out
+    kind = f"{'validation' if data.held_out else 'training'} error ({validator.normaliser})"
+    stages = grow_cascade(model, data, settings)
+    with tqdm(desc="stages", total=settings.stages, initial=done, unit="stage") as progress:
+        while len(errors) < settings.stages:
+            if stops_early and errors and len(errors) - np.argmin(errors) > settings.patience:
+                break
+            model = next(stages)
+            checkpoint.save(model)
+            errors.append(validator.mean_error(model))
+            progress.update()
+            _say(f"stage {len(errors)}: {kind} {errors[-1]:.2%}")
+    return first_stages(model, int(np.argmin(errors)) + 1) if stops_early else model
+
+
+def _require_feasible(
+    dataset: Dataset, extra: Dataset | None, settings: Settings, out: Path
+) -> None:
+    if out.is_dir() or not out.parent.is_dir():
+        raise OptionError(f"cannot write {out}: it must name a file in a folder that exists")
+    if settings.network_samples and not find_spec("torch"):
+        raise MissingExtraError("training a start network", "network")
+    if extra and not settings.network_samples:
+        raise OptionError("extra data is only for a start network: use --preset network")
+    if extra and len(extra.point_names) != len(dataset.point_names):
+        raise OptionError("the extra data must have the same points as the training data")
+    images = len(dataset.samples) + (len(extra.samples) if extra else 0)
+    needed = estimate_bytes(settings, images, len(dataset.point_names))
+    require_memory(needed)
+    _say(f"This needs at most about {needed / 1e9:.1f} GB of memory.")
+
+
+def _blank_card(
+    dataset: Dataset, settings: Settings, pairs: list[tuple[int, int]], fields: dict[str, object]
+) -> ModelCard:
+    return ModelCard.model_validate(
+        {
+            "method": f"network+{settings.method}" if settings.network_samples else settings.method,
+            "point_names": dataset.point_names,
+            "mirror_pairs": pairs,
+            "scheme": dataset.scheme,
+            "whole_image": dataset.whole_image,
+            "training_data": f"{len(dataset.samples)} labelled images",
+            "settings": settings.model_dump(),
+        }
+        | fields
+    )
+
+
+def _figures(validator: Validator, model: Model) -> dict[str, float]:
+    summary = metrics.summarise(validator.errors(model))
+    return {
+        f"{validator.normaliser} %": round(100 * summary.mean, 2),
+        "failure rate %": round(100 * summary.failure_rate, 2),
+    }
+
+
+def _say(line: str) -> None:
+    tqdm.write(line, file=sys.stderr)
