@@ -1,5 +1,7 @@
 """MediaPipe's face detectors and face mesh. No other file imports MediaPipe."""
 
+import warnings
+
 import numpy as np
 
 from facepin.arrays import Array, Pixels
@@ -31,6 +33,8 @@ class MediaPipeNetworks:
             from mediapipe.python.solutions.face_detection import FaceDetection
         except ModuleNotFoundError as error:
             raise MissingExtraError("Labelling", "label") from error
+        # MediaPipe's own use of protobuf, which a user can do nothing about.
+        warnings.filterwarnings("ignore", message=r"SymbolDatabase\.GetPrototype")
         self._near = FaceDetection(_DETECTION_CONFIDENCE, model_selection=0)
         self._far = FaceDetection(_DETECTION_CONFIDENCE, model_selection=1)
         self._mesh = SolutionBase(graph_config=_MESH_GRAPH, side_inputs={"with_attention": True})
@@ -48,7 +52,7 @@ class MediaPipeNetworks:
                 box = detection.location_data.relative_bounding_box
                 corners = [(box.xmin, box.ymin), (box.xmin + box.width, box.ymin + box.height)]
                 eyes = [(eye.x, eye.y) for eye in detection.location_data.relative_keypoints[:2]]
-                faces.append((corners * size - origin, eyes * size - origin))
+                faces.append((np.array(corners) * size - origin, np.array(eyes) * size - origin))
         return faces
 
     def mesh(self, crop: Pixels) -> Array | None:
