@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from facepin.cli import dispatch
+from facepin_trainer.cli import main
 from facepin_trainer.datasets import read_dataset
 from support import SAMPLE_PHOTO
 
@@ -14,8 +14,7 @@ needs_mediapipe = pytest.mark.skipif(not find_spec("mediapipe"), reason="needs t
 
 
 def label(*arguments):
-    argv = ["label", *map(str, arguments)]
-    return dispatch("facepin-trainer", "facepin_trainer.cli", {"label": ("label", "")}, argv)
+    return main(["label", *map(str, arguments)])
 
 
 @pytest.fixture
