@@ -43,7 +43,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
     run(train)
     (result,) = json.loads(run(f"{evaluate} --json"))["models"]
     # The mean shape alone is off by about 7 %.
-    assert result["errors"]["diagonal"]["mean_percent"] < 2.5
+    assert result["errors"]["diagonal"]["mean_percent"] < 1.5
     assert "Worst cases" in (tmp_path / "leaves/report.html").read_text(encoding="utf-8")
     run(predict)
     predicted = read_dataset([tmp_path / "leaves/new.tps"]).samples

@@ -28,6 +28,7 @@ def error_curves(evaluation: Evaluation) -> bytes:
     figure, axes = _figure(7, 4)
     known = [np.sort(each.sample_errors[each.sample_errors >= 0]) for each in evaluation.results]
     widest = max(1.25 * evaluation.threshold, *(np.median(errors) * 2 for errors in known))
+    widest = min(widest, 1.25 * max(errors[-1] for errors in known)) or widest
     limits = np.linspace(0, widest, _CURVE_STEPS)
     for errors in known:
         axes.plot(100 * limits, 100 * np.searchsorted(errors, limits, side="right") / len(errors))
@@ -59,7 +60,8 @@ def _figure(width: float, height: float) -> tuple[Figure, Axes]:
 
 
 def _legend(axes: Axes, evaluation: Evaluation) -> None:
-    axes.legend(axes.get_lines(), [result.model for result in evaluation.results])
+    names = [result.model for result in evaluation.results]
+    axes.legend(axes.get_lines(), names, loc="lower left", bbox_to_anchor=(0, 1), ncols=4)
 
 
 def _svg(figure: Figure) -> bytes:
