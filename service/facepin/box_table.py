@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from facepin.boxes import BOX_KEYS, BoxFormat, WrittenBox, pixel_corners
@@ -20,6 +21,7 @@ _BOX_COLUMNS: dict[tuple[str, ...], BoxFormat] = BOX_KEYS | {
 _FILE_COLUMNS = ("file", "path", "filepath", "imagepath", "filename", "imagename", "image")
 _FILE_NAME = re.compile(r".*\.[A-Za-z]\w{1,3}")
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,]+([eE][-+]?\d+)?")
+_FULL_PATH = re.compile(r"([A-Za-z]:)?/")
 _MOST_TITLE_ROWS = 30
 
 
@@ -104,8 +106,7 @@ def boxes_of(images: Sequence[str], table: BoxTable, folder: str) -> tuple[BoxTa
     by_ending: dict[str, list[str]] = {}
     boxes: BoxTable = {}
     unmatched = []
-    for name, listed in table.items():
-        written = posixpath.normpath(name.replace("\\", "/"))
+    for name, written in local_paths(table).items():
         found = [posixpath.normpath(posixpath.join(folder, written))]
         if found[0] not in known:
             by_ending = by_ending or _by_ending(sorted(known))
@@ -117,10 +118,25 @@ def boxes_of(images: Sequence[str], table: BoxTable, folder: str) -> tuple[BoxTa
                 "add the folder to the name in the table"
             )
         if found:
-            boxes.setdefault(found[0], []).extend(listed)
+            boxes.setdefault(found[0], []).extend(table[name])
         else:
             unmatched.append(name)
     return boxes, unmatched
+
+
+def local_paths(table: BoxTable) -> dict[str, str]:
+    """Each name as a path with slashes. Full paths from another machine lose their common start."""
+    paths = {name: posixpath.normpath(name.replace("\\", "/")) for name in table}
+    full = {name: path.split("/") for name, path in paths.items() if _FULL_PATH.match(path)}
+    levels = zip(*(parts[:-1] for parts in full.values()), strict=False)
+    common = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
+    if len(common) > 1 and Path("/".join(common)).exists():
+        return paths
+    return paths | {
+        name: "/".join(parts[len(common) :])
+        for name, parts in full.items()
+        if not Path(paths[name]).exists()
+    }
 
 
 def _by_ending(images: Sequence[str]) -> dict[str, list[str]]:

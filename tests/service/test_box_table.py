@@ -83,6 +83,13 @@ def test_names_are_paths_from_the_table_or_endings():
     assert unmatched == ["train/1.jpg"]
 
 
+def test_full_paths_from_another_machine_are_found_but_those_of_this_one_are_kept(tmp_path):
+    table = {"C:\\photos\\a.jpg": [[1]], "C:\\photos\\trip\\a.jpg": [[2]]}
+    boxes, _ = boxes_of(["/d/a.jpg", "/d/trip/a.jpg"], table, "/d")
+    assert boxes == {"/d/a.jpg": [[1]], "/d/trip/a.jpg": [[2]]}
+    assert boxes_of(["/d/a.jpg"], {f"{tmp_path}/a.jpg": [[1]]}, "/d")[0] == {}
+
+
 def test_a_name_that_fits_two_images_is_refused():
     with pytest.raises(TableError, match=r"could be for /d/a/1\.jpg or /d/b/1\.jpg"):
         boxes_of(["/d/a/1.jpg", "/d/b/1.jpg"], {"1.jpg": []}, "/d")

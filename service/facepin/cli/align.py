@@ -100,14 +100,14 @@ def run(args: argparse.Namespace) -> int:
 def _images_with_boxes(
     args: argparse.Namespace, box_format: "BoxFormat"
 ) -> dict[Path, list[list[float]] | None]:
-    from facepin.box_table import boxes_of, read_box_table
+    from facepin.box_table import boxes_of, local_paths, read_box_table
     from facepin.imaging import find_images
 
     if not args.images and not args.table:
         raise OptionError("name some images or folders, or a table of boxes with --boxes")
     table = read_box_table(args.table, box_format) if args.table else {}
     images = find_images(args.images) or [
-        args.table.parent / name.replace("\\", "/") for name in table if not args.images
+        args.table.parent / path for path in local_paths(table).values() if not args.images
     ]
     if not images:
         raise OptionError(f"no images in {', '.join(map(str, args.images or [args.table]))}")
