@@ -1,0 +1,115 @@
+"""One process's bounded queue. Only the event loop keeps its accounts, so they need no locks."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Self
+
+from facepin.http.lanes import Lane, LoopLane, ThreadLane, Value
+from facepin.http.metrics import Metrics
+from facepin.http.problems import ClientGoneError, OverloadedError
+from facepin.pipeline import Job
+
+_MIB = 2**20
+_QUICK_UPLOAD, _QUICK_BYTES, _MEDIUM_BYTES = 1 * _MIB, 4 * _MIB, 16 * _MIB
+_MEDIUM_PIXELS, _MEDIUM_CROWD = 1920 * 1080, 32
+
+
+class WorkQueue:
+    """Jobs of each size have their own lane, so that a large photo never holds up small ones."""
+
+    def __init__(self, threads: int, max_depth: int, max_bytes: int, metrics: Metrics) -> None:
+        self.threads, self.max_depth, self.max_bytes = threads, max_depth, max_bytes
+        self.quick = LoopLane(metrics.queue_depth.cell("quick"))
+        self.medium = ThreadLane(metrics.queue_depth.cell("medium"), threads, max_bytes // 2)
+        self.large = ThreadLane(metrics.queue_depth.cell("large"), threads, max_bytes // 2)
+        self.held = metrics.queue_bytes
+        metrics.queue_depth_limit.value = max_depth
+        metrics.queue_limit_bytes.value = max_bytes
+        metrics.worker_threads.value = 2 * threads
+
+    def ticket(self, upload_bytes: int) -> "Ticket":
+        """Refuse before the upload is read, where it would be refused afterwards."""
+        self.check_depth(self.lane_to_parse(upload_bytes))
+        if upload_bytes > _QUICK_UPLOAD:
+            # Leave room for the pixels of the uploads that are already under way.
+            self.check_bytes(self.held.value, share=0.5)
+        return Ticket(self)
+
+    def lane_to_parse(self, upload_bytes: int) -> Lane:
+        return self.quick if upload_bytes <= _QUICK_UPLOAD else self.medium
+
+    def lane_for(self, job: Job) -> Lane:
+        if (
+            job.working_bytes > _MEDIUM_BYTES
+            or job.header.width * job.header.height > _MEDIUM_PIXELS
+            or (job.options.face_count or 0) > _MEDIUM_CROWD
+        ):
+            return self.large
+        if job.detector or job.colour or job.working_bytes > _QUICK_BYTES:
+            return self.medium
+        return self.lane_to_parse(len(job.data))
+
+    def check_depth(self, lane: Lane) -> None:
+        if lane.depth.value >= self.max_depth:
+            raise OverloadedError(
+                "the queue is full: it holds as many requests as max_queue allows"
+            )
+
+    def check_bytes(self, held: float, share: float) -> None:
+        if held > share * self.max_bytes:
+            raise OverloadedError("the queue is full: it holds as much as max_queue_bytes allows")
+
+
+class Ticket:
+    """One request's share of the queue, given back at the end of a `with` block."""
+
+    __slots__ = ("_held", "_lane", "abandoned", "queue")
+
+    def __init__(self, queue: WorkQueue) -> None:
+        self.queue = queue
+        self.abandoned = False
+        self._held = 0
+        self._lane: Lane | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.release()
+
+    @property
+    def lane_to_parse(self) -> Lane:
+        """The lane for an upload of the size that it holds."""
+        return self.queue.lane_to_parse(self._held)
+
+    def release(self) -> None:
+        self.queue.held.value -= self._held
+        self._leave_lane()
+
+    def hold(self, size: int) -> None:
+        """Account for more memory. The last quarter is kept for small requests."""
+        queue = self.queue
+        # Any request within the limits must fit when it is alone, so none counts for over half.
+        held = min(self._held + size, queue.max_bytes // 2)
+        total = queue.held.value + held - self._held
+        queue.check_bytes(total, share=1 if self._held + size <= _QUICK_UPLOAD else 0.75)
+        queue.held.value, self._held = total, held
+
+    def run(self, lane: Lane, call: Callable[[], Value], memory: int = 0) -> asyncio.Future[Value]:
+        """Queue a call, which is skipped if the ticket is abandoned before its turn."""
+        if lane is not self._lane:
+            self.queue.check_depth(lane)
+            self._leave_lane()
+            self._lane = lane
+            lane.depth.value += 1
+
+        def unless_abandoned() -> Value:
+            if self.abandoned:
+                raise ClientGoneError("the client left before its turn")
+            return call()
+
+        return lane.submit(unless_abandoned, memory)
+
+    def _leave_lane(self) -> None:
+        if self._lane is not None:
+            self._lane.depth.value -= 1
