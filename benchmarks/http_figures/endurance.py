@@ -7,7 +7,7 @@ import statistics
 import time
 from argparse import Namespace
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 
@@ -35,10 +35,11 @@ def overload(args: Namespace) -> list[dict[str, str]]:
         load = pool.submit(
             drive, server, requests, args.seconds, CONNECTIONS, pause_ms=pause, answers=answers
         )
-        probes = []
+        probes, memory = [], []
         while not load.done():
             probes += [_seconds(server.client.get, path) for path in ("/readyz", "/metrics")]
-            time.sleep(0.05)
+            memory.append(server.megabytes())
+            wait([load], timeout=0.25)
         ended, run = time.perf_counter(), load.result()
         while _seconds(server.send, requests[0]) > 1.5 * normal:
             if time.perf_counter() > ended + 30:
@@ -54,7 +55,7 @@ def overload(args: Namespace) -> list[dict[str, str]]:
             "Probes and /metrics: median, slowest": (
                 f"{statistics.median(probes) * 1000:.0f} ms, {max(probes) * 1000:.0f} ms"
             ),
-            "Peak memory": f"{server.megabytes('VmHWM'):.0f} MB",
+            "Peak memory": f"{max(memory):.0f} MB",
             "Normal latency again after": f"{recovery:.2f} s",
         }
     return [{"Overload": name, "Figure": figure} for name, figure in figures.items()]

@@ -27,10 +27,16 @@ class Running:
         path, body = request.url.raw_path.decode(), request.read()
         return self.client.post(path, content=body, headers=request.headers).raise_for_status()
 
-    def megabytes(self, field: str = "VmRSS") -> float:
-        """Resident memory: now, or with VmHWM at its peak."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+    def megabytes(self) -> float:
+        """All that the first process has resident, and what the others do not share with it."""
+        first = self.process.pid
+        others = Path(f"/proc/{first}/task/{first}/children").read_text().split()
+        private = [(other, f"Private_{kind}") for other in others for kind in ("Clean", "Dirty")]
+        kibibytes = 0
+        for process, field in [(first, "Rss"), *private]:
+            report = Path(f"/proc/{process}/smaps_rollup").read_text()
+            kibibytes += int(report.partition(f"{field}:")[2].split()[0])
+        return kibibytes * 1024 / 1e6
 
     def stage_seconds(self) -> dict[str, float]:
         families = text_string_to_metric_families(self.client.get("/metrics").text)

@@ -62,5 +62,5 @@ def start_up(args: Namespace) -> list[dict[str, str]]:
             server.send(requests[0])
             row["First request, ms"] = f"{(time.perf_counter() - began) * 1000:.1f}"
             drive(server, requests, args.seconds)
-            rows.append(row | {"Peak after load, MB": f"{server.megabytes('VmHWM'):.0f}"})
+            rows.append(row | {"After load, MB": f"{server.megabytes():.0f}"})
     return rows

@@ -40,7 +40,8 @@ class Job:
     boxes: Array | None
     detector: Detector | None  # Set if the faces have to be found.
     colour: bool
-    working_bytes: int  # An estimate of the memory that it will need.
+    decoded_bytes: int  # Its grey pixels and its result.
+    working_bytes: int  # An estimate of the most memory that it needs while it runs.
 
 
 @dataclass(slots=True)
@@ -86,9 +87,10 @@ class Pipeline:
             if self.detector is None:
                 raise NoDetectorError
             detector = self.detector
-        needed = header.decoding_bytes(colour or detector is not None)
-        needed += (count or 1) * len(aligner.card.point_names) * _RESULT_BYTES_PER_POINT
-        return Job(data, header, options, aligner, boxes, detector, colour, needed)
+        result_bytes = (count or 1) * len(aligner.card.point_names) * _RESULT_BYTES_PER_POINT
+        decoded = result_bytes + header.width * header.height
+        working = result_bytes + header.decoding_bytes(colour or detector is not None)
+        return Job(data, header, options, aligner, boxes, detector, colour, decoded, working)
 
     def locate(self, job: Job, watch: Stopwatch | None = None) -> Located:
         """The slow part: decode, detect, align, derive."""

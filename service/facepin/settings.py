@@ -1,5 +1,7 @@
 """The service's settings. Each is a flag of `facepin serve` and a FACEPIN_* variable."""
 
+import math
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -33,6 +35,11 @@ Secrets = Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)]
 Prefix = Annotated[str, Field(pattern=r"^[A-Za-z0-9/._~-]*$"), AfterValidator(_as_prefix)]
 
 
+def _default_processes() -> int:
+    # Only Linux shares a port's connections out among processes. Each one costs memory.
+    return min(usable_cpus(), 4) if sys.platform == "linux" else 1
+
+
 def _setting(default: object, description: str, **bounds: Any) -> Any:
     return Field(default=default, description=description, **bounds)
 
@@ -60,20 +67,33 @@ class Settings(BaseSettings):
     max_json_values: int = _setting(1_500_000, "values in JSON", gt=0)
     read_timeout: float = _setting(60, "seconds that a client has to send a request", gt=0)
 
+    processes: int = Field(
+        default_factory=_default_processes,
+        gt=0,
+        description="processes that serve; by default one for each usable core, at most 4",
+    )
     threads: int = Field(
-        default_factory=usable_cpus, gt=0, description="workers; by default, one per usable core"
+        default_factory=usable_cpus,
+        gt=0,
+        description="a process's threads for each size of job; by default one for each usable core",
     )
     max_queue: int = _setting(256, "requests waiting or at work, in each lane", gt=0)
-    max_queue_bytes: ByteSize = _setting("512MiB", "memory for uploads and decoded pixels", gt=0)
+    max_queue_bytes: ByteSize = _setting(
+        "1GiB", "the uploads and decoded pixels of queued requests", gt=0
+    )
 
     root_path: Prefix = _setting("", "path prefix that a gateway removes, such as /faces")
-    forwarded_allow_ips: Names = _setting(["127.0.0.1", "::1"], "gateways to trust, or *")
+    forwarded_allow_ips: Names = _setting([], "gateways whose X-Forwarded-For to trust, or *")
     api_keys: Secrets = _setting([], "keys, one of which clients must send")
     cors_origins: Names = _setting([], "origins whose pages may call the service, or *")
     keep_alive: int = _setting(75, "seconds that an idle connection stays open", gt=0)
     drain_delay: int = _setting(2, "seconds of serving, not ready, after SIGTERM", ge=0)
     drain_timeout: int = _setting(20, "seconds after that for requests to finish", gt=0)
     access_log: bool = _setting(True, "log a line for each request")
+
+    def share(self, limit: int) -> int:
+        """One process's part of a limit on the whole service."""
+        return math.ceil(limit / self.processes)
 
 
 def load_settings(flags: Mapping[str, Any]) -> Settings:

@@ -17,6 +17,7 @@ from facepin.http.observer import Observer
 from facepin.http.problems import answer_error
 from facepin.http.routes import align, pages, pictures, status, stream
 from facepin.http.service import Service
+from facepin.http.shortcut import Shortcut
 
 _DESCRIPTION = (
     "Facial landmarks. Coordinates are pixels of the upright image, with (0, 0) at the centre of "
@@ -35,7 +36,7 @@ class _Api(FastAPI):
 
 def create_app(service: Service, log: Log) -> ASGIApp:
     settings = service.settings
-    app: ASGIApp = _create_api(service)
+    app: ASGIApp = Shortcut(_create_api(service), "/align")
     if settings.api_keys:
         app = KeyGuard(app, [key.get_secret_value() for key in settings.api_keys])
     if settings.cors_origins:
@@ -61,7 +62,6 @@ def _create_api(service: Service) -> FastAPI:
         exception_handlers=dict.fromkeys((FacepinError, HTTPException, Exception), answer_error),
     )
     api.service = service
-    # Routes are tried in order, so the busiest is first.
     api.post("/align", tags=["align"])(align.align)
     api.post("/align/batch", tags=["align"])(align.align_batch)
     api.post("/align/crop", tags=["align"])(pictures.align_crop)

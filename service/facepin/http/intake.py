@@ -13,15 +13,13 @@ from facepin.http.exchange import exchange_of
 from facepin.http.forms import Upload
 from facepin.http.problems import ClientGoneError, SlowClientError
 from facepin.http.service import service_of
-from facepin.http.workers import SMALL_BYTES, Ticket
+from facepin.http.work_queue import Ticket
 from facepin.pipeline import Job
 from facepin.settings import Settings
 from facepin.stopwatch import Stopwatch
 
 # Most requests are answered sooner, and are spared the cost of a task that watches the client.
 _WATCH_CLIENT_AFTER = 0.02  # seconds
-_SMALL_PIXELS = 1920 * 1080
-_SMALL_CROWD = 32
 Answer = TypeVar("Answer")
 
 
@@ -54,17 +52,21 @@ async def receive_upload(request: Request) -> AsyncIterator[tuple[Upload, Ticket
 
 
 async def work(
-    ticket: Ticket, watch: Stopwatch, prepare: Callable[[], Job], finish: Callable[[Job], Answer]
+    ticket: Ticket,
+    watch: Stopwatch,
+    prepare: Callable[[], Job],
+    finish: Callable[[Job], Answer],
 ) -> Answer:
-    """Run both steps on workers: a small job in one go, a large one after a move to its lane."""
+    """Run both steps: a quick job in one go, any other after a move to its own lane."""
+    queue = ticket.queue
 
     def begin() -> Job | Answer:
         watch.lap("queue")
         job = prepare()
         watch.lap("parse")
-        return job if is_large(job) else finish(job)
+        return finish(job) if queue.lane_for(job) is queue.quick else job
 
-    job = await ticket.run(begin)
+    job = await ticket.run(ticket.lane_to_parse, begin)
     if not isinstance(job, Job):
         return job
 
@@ -72,18 +74,8 @@ async def work(
         watch.lap("queue")
         return finish(job)
 
-    ticket.hold(job.working_bytes, large=True)
-    return await ticket.run(resume, large=True)
-
-
-def is_large(job: Job) -> bool:
-    """Whether it may take more than a few milliseconds."""
-    return (
-        job.detector is not None
-        or job.working_bytes > SMALL_BYTES
-        or job.header.width * job.header.height > _SMALL_PIXELS
-        or (job.options.face_count or 0) > _SMALL_CROWD
-    )
+    ticket.hold(job.decoded_bytes)
+    return await ticket.run(queue.lane_for(job), resume, job.working_bytes)
 
 
 async def _read_body(receive: Receive, ticket: Ticket, settings: Settings) -> bytes:

@@ -4,6 +4,8 @@ import logging
 import sys
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import orjson
@@ -12,23 +14,22 @@ from starlette.types import Scope
 from facepin.http.exchange import Exchange
 
 _WRITE_EVERY = 0.1  # seconds
-_BACKLOG = 50_000  # lines; past it, the oldest are lost rather than requests held up
+_BACKLOG = 20_000  # lines; past it, the oldest are lost rather than requests held up
+_WHOLE_WRITE = 4096  # bytes that a pipe never mixes with another process's
 
 
 class Log(logging.Handler):
-    """A thread writes the lines in bunches, so that no request waits for the log's reader."""
-
     def __init__(self) -> None:
         super().__init__()
-        self._lines: deque[bytes] = deque(maxlen=_BACKLOG)
-        self._closing = threading.Event()
-        self._writer = threading.Thread(target=self._write, name="log", daemon=True)
-        self._writer.start()
+        self._lines: deque[dict[str, object]] = deque(maxlen=_BACKLOG)
+        self._deferred = False
 
     def event(self, message: str, level: str = "info", **fields: object) -> None:
-        line = {"time": datetime.now(UTC), "level": level, "message": message, **fields}
-        # A copy, because orjson's own bytes keep a buffer many times their size.
-        self._lines.append(orjson.dumps(line, option=orjson.OPT_UTC_Z) + b"\n")
+        self._lines.append(
+            {"time": datetime.now(UTC), "level": level, "message": message, **fields}
+        )
+        if not self._deferred:
+            self._write()
 
     def request(
         self, scope: Scope, route: str, status: int, seconds: float, exchange: Exchange
@@ -55,16 +56,31 @@ class Log(logging.Handler):
         """Take what libraries log, tracebacks included."""
         self.event(self.format(record), record.levelname.lower(), logger=record.name)
 
-    def close(self) -> None:
-        self._closing.set()
-        self._writer.join(timeout=2)
-        super().close()
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        """Let a thread write the lines in bunches, so that no request waits for their reader."""
+        done = threading.Event()
+
+        def keep_writing() -> None:
+            while not done.wait(_WRITE_EVERY):
+                self._write()
+            self._write()
+
+        writer = threading.Thread(target=keep_writing, name="log", daemon=True)
+        self._deferred = True
+        writer.start()
+        try:
+            yield
+        finally:
+            done.set()
+            writer.join(timeout=2)
+            self._deferred = writer.is_alive()
 
     def _write(self) -> None:
         # Not sys.stdout itself, whose lock Python needs in order to exit.
-        with open(sys.stdout.fileno(), "wb", closefd=False) as output:
-            closing = False
-            while not closing:
-                closing = self._closing.wait(_WRITE_EVERY)
-                output.write(b"".join([self._lines.popleft() for _ in range(len(self._lines))]))
-                output.flush()
+        with open(sys.stdout.fileno(), "wb", _WHOLE_WRITE, closefd=False) as output:
+            while self._lines:
+                line = self._lines.popleft()
+                output.write(
+                    orjson.dumps(line, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE)
+                )

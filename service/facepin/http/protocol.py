@@ -5,6 +5,7 @@ import asyncio
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEADER_BYTES = 256 * 2**10
+_LAST_CALL = 1  # seconds
 
 
 def guarded_protocol(timeout: float) -> type[HttpToolsProtocol]:
@@ -47,9 +48,17 @@ def guarded_protocol(timeout: float) -> type[HttpToolsProtocol]:
                 self._start_timer()
             super().on_body(body)
 
-        def _start_timer(self) -> None:
+        def shutdown(self) -> None:
+            if self.cycle is None or self._header_bytes is not None:
+                # A request is on its way: answer it, and then close.
+                self.retire(within=0)
+                self._start_timer(_LAST_CALL)
+            else:
+                super().shutdown()
+
+        def _start_timer(self, seconds: float = timeout) -> None:
             self._stop_timer()
-            self._timer = self.loop.call_later(timeout, self.transport.close)
+            self._timer = self.loop.call_later(seconds, self.transport.close)
 
         def _stop_timer(self) -> None:
             if self._timer is not None:

@@ -5,18 +5,22 @@ import logging
 import os
 import signal
 import socket
-from types import FrameType
+from functools import partial
+from typing import Any
 
 import cv2
 import uvicorn
 
 from facepin.http.app import create_app
+from facepin.http.listening import Acceptor, listen
 from facepin.http.loading import load_pipeline
 from facepin.http.logs import Log
 from facepin.http.metrics import Metrics
+from facepin.http.processes import ProcessGroup
 from facepin.http.protocol import guarded_protocol
 from facepin.http.service import Service
-from facepin.http.workers import WorkQueue
+from facepin.http.tallies import Board
+from facepin.http.work_queue import WorkQueue
 from facepin.settings import PREFIX, Settings
 
 
@@ -26,32 +30,38 @@ def serve(settings: Settings) -> None:
     log = Log()
     logging.basicConfig(handlers=[log], format="%(message)s")
     logging.captureWarnings(True)
-    try:
-        _warn_of_unknown_variables(log)
-        pipeline = load_pipeline(settings, log)
-        queue = WorkQueue(settings.threads, settings.max_queue, settings.max_queue_bytes)
-        service = Service(settings, pipeline, queue, Metrics(pipeline, queue))
-        server = _Server(service, log)
-        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        listener = socket.create_server((settings.host, settings.port), family=family)
-        host = f"[{settings.host}]" if family == socket.AF_INET6 else settings.host
-        log.event("ready", url=f"http://{host}:{listener.getsockname()[1]}", threads=queue.threads)
-        # What exists now lives for good; collections need not walk through it.
-        gc.freeze()
-        # uvicorn raises the signal again once it has drained, which would be a failing exit.
-        signal.signal(signal.SIGTERM, server.handle_exit)
-        server.run([listener])
-        log.event("stopped")
-    finally:
-        log.close()
+    _warn_of_unknown_variables(log)
+    pipeline = load_pipeline(settings, log)
+    listeners = listen(settings.host, settings.port, settings.processes)
+    host, port, *_ = listeners[0].getsockname()
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    group, board = ProcessGroup(settings.processes), Board(settings.processes)
+
+    def serve_one(number: int) -> None:
+        board.own, listener = number, listeners.pop(number)
+        for other in listeners:
+            other.close()
+        metrics = Metrics(board, group.process_ids, pipeline)
+        depth, size = settings.share(settings.max_queue), settings.share(settings.max_queue_bytes)
+        queue = WorkQueue(settings.threads, depth, size, metrics)
+        server = _Server(Service(settings, pipeline, queue, metrics, group), listener, log)
+        if number == 0:
+            log.event("ready", url=url, processes=settings.processes, threads=settings.threads)
+        with log.in_background():
+            server.run([])
+
+    # What exists now lives for good. Collections would only unshare its memory.
+    gc.freeze()
+    group.run(serve_one)
+    log.event("stopped", signal=signal.Signals(group.stop_signal).name)
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service, log: Log) -> None:
+    def __init__(self, service: Service, listener: socket.socket, log: Log) -> None:
         settings = service.settings
         config = uvicorn.Config(
             create_app(service, log),
-            loop="asyncio" if os.name == "nt" else "uvloop",
+            loop="asyncio:SelectorEventLoop" if os.name == "nt" else "uvloop",
             http=guarded_protocol(settings.read_timeout),
             ws="websockets-sansio",
             ws_max_size=settings.max_body_bytes,
@@ -61,22 +71,32 @@ class _Server(uvicorn.Server):
             access_log=False,
             server_header=False,
             root_path=settings.root_path,
+            proxy_headers=bool(settings.forwarded_allow_ips),
             forwarded_allow_ips=settings.forwarded_allow_ips,
             timeout_keep_alive=settings.keep_alive,
             timeout_lame_duck=settings.drain_delay,
             timeout_graceful_shutdown=settings.drain_timeout,
         )
         super().__init__(config)
-        self._service = service
-        self._log = log
+        self._group, self._listener = service.group, listener
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        if not self._service.stopping:
-            self._service.stopping = True
-            self._log.event("stopping", signal=signal.Signals(sig).name)
-        if sig == signal.SIGINT:
-            self.config.timeout_lame_duck = 0  # Someone at a terminal has no gateway to wait for.
-        super().handle_exit(sig, frame)
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        protocol: Any = self.config.http_protocol_class
+        acceptor = Acceptor(self._listener, partial(protocol, self.config, self.server_state, {}))
+        self.servers.append(acceptor)  # type: ignore[arg-type]
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._group.is_broken():
+            self._group.stop(signal.SIGINT)
+        if self._group.stop_signal == signal.SIGINT:
+            self.config.timeout_lame_duck = 0  # There is no gateway to wait for, or no point.
+        return await super().on_tick(counter) or bool(self._group.stop_signal)
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        port_is_closed = self._listener.fileno() < 0
+        self.force_exit = sig == signal.SIGINT and port_is_closed  # A second Ctrl-C.
+        self._group.stop(sig)
 
 
 def _warn_of_unknown_variables(log: Log) -> None:

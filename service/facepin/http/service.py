@@ -7,7 +7,8 @@ from starlette.requests import HTTPConnection
 
 from facepin.http.forms import Upload, read_single
 from facepin.http.metrics import Metrics
-from facepin.http.workers import WorkQueue
+from facepin.http.processes import ProcessGroup
+from facepin.http.work_queue import WorkQueue
 from facepin.options import AlignOptions, Options, parse_as
 from facepin.pipeline import Job, Pipeline
 from facepin.settings import Settings
@@ -19,8 +20,7 @@ class Service:
     pipeline: Pipeline
     queue: WorkQueue
     metrics: Metrics
-    stopping: bool = False
-    open_streams: int = 0
+    group: ProcessGroup
 
     def options(self, kind: type[Options], values: dict[str, Any]) -> Options:
         boxes = values.get("boxes")

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from facepin.model.file import write_model
@@ -20,8 +22,9 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(models):
-    """Default settings."""
-    with running_server("--model", models[0], "--model", models[1]) as started:
+    """Default settings, with two processes where the system allows them."""
+    env = {"FACEPIN_PROCESSES": "2"} if sys.platform == "linux" else {}
+    with running_server("--model", models[0], "--model", models[1], env=env) as started:
         yield started
 
 
@@ -43,6 +46,7 @@ def strict(models):
         "API_KEYS": f"another-key,{KEY}",
         "CORS_ORIGINS": "https://app.example",
         "ROOT_PATH": "/faces",
+        "PROCESSES": 1,
         "MAX_BOXS": 1,
     }
     with running_server(env={f"FACEPIN_{k}": str(v) for k, v in settings.items()}) as started:

@@ -9,11 +9,12 @@ import pytest
 
 from facepin.errors import ModelError
 from facepin.http import loading
+from facepin.http.listening import listen
 from facepin.http.logs import Log
 from facepin.model.bundled import bundled_names
 from facepin.settings import Settings
 from http_support import BOX_TEXT, KEY, PHOTO, answer, problem
-from servers import SERVE, environment
+from servers import SERVE, environment, eventually
 from support import ROOT
 
 BOXED = f"/align?box={BOX_TEXT}"
@@ -45,7 +46,6 @@ def test_commercial_only_leaves_out_the_other_models(models, monkeypatch):
     monkeypatch.setattr(loading, "bundled_names", lambda: models[:1])
     with pytest.raises(ModelError, match="no bundled model that allows commercial use"):
         loading.load_pipeline(Settings(commercial_only=True), log)
-    log.close()
 
 
 def test_a_model_that_does_not_load_stops_start_up(models, tmp_path):
@@ -85,6 +85,24 @@ def test_metrics_count_requests_faces_stages_and_errors(server):
     assert 'facepin_stage_duration_seconds_bucket{le="0.0002",stage="decode"}' in text
     page = (ROOT / "docs/service.md").read_text()
     assert [n for n in re.findall(r"# TYPE (facepin_\w+)", text) if f"`{n}`" not in page] == []
+
+
+def test_any_process_reports_the_work_of_all(server):
+    def faces_seen():
+        # A new connection each time, which any process may take.
+        server.client.get("/healthz", headers={"Connection": "close"})
+        return server.metric("facepin_faces_total")
+
+    before = faces_seen()
+    for _ in range(20):
+        answer(server.client.post(BOXED, content=PHOTO, headers={"Connection": "close"}))
+    eventually(lambda: faces_seen() == before + 20)
+    assert {faces_seen() for _ in range(10)} == {before + 20}
+
+
+def test_a_port_in_use_is_not_shared_unawares(server):
+    with pytest.raises(OSError, match="in use"):
+        listen("127.0.0.1", server.port, count=2)
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")

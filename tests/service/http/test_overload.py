@@ -1,22 +1,31 @@
-"""The bounded queue, its two lanes, and shutting down."""
+"""The bounded queue, its lanes, and shutting down."""
 
 import asyncio
+import os
 import signal
+import sys
 import threading
+from ctypes import c_double
 from pathlib import Path
 
 import httpx
 import pytest
 from PIL import Image
 
+from facepin.aligner import Aligner
+from facepin.http.lanes import ThreadLane
+from facepin.http.metrics import Metrics
 from facepin.http.problems import OverloadedError
-from facepin.http.workers import WorkQueue
+from facepin.http.tallies import Board
+from facepin.http.work_queue import WorkQueue
+from facepin.pipeline import Pipeline
 from http_support import BOX_TEXT, PHOTO, answer, begin_post, problem, read_reply
 from sample_images import saved
 from servers import eventually, running_server
 
 BOXED = f"/align?box={BOX_TEXT}"
 MIB = 2**20
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and several processes")
 
 
 def begin_slow_batch(server, images):
@@ -57,43 +66,89 @@ def test_small_jobs_pass_large_ones_and_work_for_a_client_that_left_is_dropped(s
     assert server.metric("facepin_queue_depth") == server.metric("facepin_queue_bytes") == 0
 
 
-def test_the_queue_is_bounded_in_requests():
+def new_queue(models, **limits):
+    return WorkQueue(**limits, metrics=Metrics(Board(1), [], Pipeline([Aligner(models[0])])))
+
+
+def test_each_lane_is_bounded_in_requests(models):
     async def fill():
-        queue, release = WorkQueue(threads=1, max_depth=2, max_bytes=MIB), threading.Event()
+        queue = new_queue(models, threads=1, max_depth=2, max_bytes=MIB)
         with queue.ticket(0) as first, queue.ticket(0) as second, queue.ticket(0) as third:
-            calls = [first.run(release.wait), second.run(release.wait)]
-            for refused in (lambda: third.run(int), lambda: queue.ticket(0)):
-                with pytest.raises(OverloadedError, match="max_queue"):
+            calls = [first.run(queue.quick, int), second.run(queue.quick, str)]
+            for refused in (lambda: third.run(queue.quick, int), lambda: queue.ticket(0)):
+                with pytest.raises(OverloadedError, match="max_queue "):
                     refused()
-            assert await third.run(int, large=True) == 0
-            release.set()
-            assert await asyncio.gather(*calls) == [True, True]
-        assert queue.small.depth == queue.large.depth == 0
+            calls.append(third.run(queue.large, list))
+            assert await asyncio.gather(*calls) == [0, "", []]
+        assert queue.quick.depth.value == queue.large.depth.value == 0
 
     asyncio.run(fill())
 
 
-def test_large_requests_leave_room_for_small_ones():
-    queue = WorkQueue(threads=1, max_depth=9, max_bytes=100 * MIB)
+def test_large_requests_leave_room_for_small_ones(models):
+    queue = new_queue(models, threads=1, max_depth=9, max_bytes=100 * MIB)
     huge, large, refused, small = (queue.ticket(0) for _ in range(4))
     huge.hold(900 * MIB)
     large.hold(25 * MIB)
     with pytest.raises(OverloadedError):
-        refused.hold(9 * MIB)
+        refused.hold(2 * MIB)
     with pytest.raises(OverloadedError):
         queue.ticket(2 * MIB)
-    small.hold(4 * MIB)
-    assert queue.held == 79 * MIB
+    small.hold(MIB)
+    assert queue.held.value == 76 * MIB
 
 
-@pytest.mark.skipif(not Path("/proc").is_dir(), reason="counts threads in /proc")
+@pytest.mark.parametrize(("memory", "together"), [(5, True), (6, False), (99, False)])
+def test_jobs_run_together_only_if_their_memory_fits(memory, together):
+    async def run_two():
+        lane, second_began = ThreadLane(c_double(), threads=2, memory=10), threading.Event()
+        first_began = threading.Event()
+        first = lane.submit(
+            lambda: first_began.set() or second_began.wait(20 if together else 0.1), memory
+        )
+        first_began.wait(20)
+        await lane.submit(second_began.set, memory)
+        return await first
+
+    assert asyncio.run(run_two()) is together
+
+
+def process_ids(server):
+    first = server.process.pid
+    return [first, *map(int, Path(f"/proc/{first}/task/{first}/children").read_text().split())]
+
+
+@on_linux
 def test_no_library_starts_threads(bundled):
-    for route in ("/align", BOXED, f"/align/crop?box={BOX_TEXT}&template=ffhq", "/align/preview"):
+    for route in (
+        "/align",
+        BOXED,
+        f"/align/crop?box={BOX_TEXT}&template=ffhq&size=512",
+        "/align/preview",
+    ):
         bundled.client.post(route, content=PHOTO)
     bundled.client.get("/")
-    threads = list(Path(f"/proc/{bundled.process.pid}/task").iterdir())
-    event_loop_and_log = 2
-    assert len(threads) == event_loop_and_log + 2 * bundled.metric("facepin_worker_threads")
+    threads = [len(list(Path(f"/proc/{each}/task").iterdir())) for each in process_ids(bundled)]
+    # Each has its event loop and its log writer. Requests sent one at a time never left the
+    # medium lane, and need one worker, or two if one is still handing its result back.
+    assert max(threads) <= 4
+
+
+@on_linux
+@pytest.mark.parametrize("victim", [0, 1])
+def test_when_one_process_dies_the_other_stops(models, victim):
+    with running_server("--model", models[0], "--processes", 2) as server:
+        os.kill(process_ids(server)[victim], signal.SIGKILL)
+        assert server.process.wait(30) == [-signal.SIGKILL, 1][victim]
+        eventually(lambda: port_is_closed(server))
+
+
+def port_is_closed(server):
+    try:
+        server.connect().close()
+    except ConnectionError:
+        return True
+    return False
 
 
 def test_on_sigterm_readiness_fails_first_and_accepted_requests_finish(models):
@@ -105,14 +160,7 @@ def test_on_sigterm_readiness_fails_first_and_accepted_requests_finish(models):
         server.process.send_signal(signal.SIGTERM)
         eventually(lambda: server.client.get("/readyz").status_code == 503)
         assert answer(server.client.post(BOXED, content=PHOTO))
-
-        def port_is_closed():
-            try:
-                server.connect().close()
-            except ConnectionError:
-                return True
-
-        eventually(port_is_closed)
+        eventually(lambda: port_is_closed(server))
         uploading.sendall(PHOTO[100:])
         assert read_reply(uploading)[0] == 200
         assert len(read_reply(working)[1]["results"]) == 12

@@ -10,10 +10,9 @@ from facepin.errors import FacepinError
 from facepin.http.encodings import load_base64
 from facepin.http.exchange import exchange_of
 from facepin.http.forms import Upload, read_batch
-from facepin.http.intake import is_large, receive_upload, work
+from facepin.http.intake import receive_upload, work
 from facepin.http.problems import describe_error
 from facepin.http.service import Service, service_of
-from facepin.http.workers import SMALL_BYTES
 from facepin.options import AlignOptions
 from facepin.pipeline import Job
 from facepin.results import Result, to_json
@@ -43,7 +42,7 @@ async def align(request: Request) -> Response:
 async def align_batch(request: Request) -> Response:
     """Align many images. Each gets a result or an error, in order."""
     service, exchange = service_of(request), exchange_of(request)
-    watch, threads = exchange.watch, service.queue.threads
+    watch, queue = exchange.watch, service.queue
 
     def finish(job: Job, own_watch: Stopwatch) -> bytes:
         own_watch.lap("queue")
@@ -60,21 +59,22 @@ async def align_batch(request: Request) -> Response:
         # An image at a time, so that other requests get their turns in between.
         for index, job in waiting:
             own_watch = Stopwatch()
-            parts[index] = await ticket.run(partial(finish, job, own_watch), large=large)
+            call = partial(finish, job, own_watch)
+            parts[index] = await ticket.run(lane, call, job.working_bytes)
             watch.add(own_watch)
 
     async with receive_upload(request) as (upload, ticket):
-        items = await ticket.run(partial(_prepare_batch, service, upload, watch))
+        items = await ticket.run(queue.medium, partial(_prepare_batch, service, upload, watch))
         jobs = {index: item for index, item in enumerate(items) if isinstance(item, Job)}
         parts = [
             b"" if isinstance(item, Job) else to_json({"error": describe_error(item, exchange)})
             for item in items
         ]
-        sizes = [job.working_bytes for job in jobs.values()]
-        large = sum(sizes) > SMALL_BYTES or any(map(is_large, jobs.values()))
-        ticket.hold(sum(heapq.nlargest(threads, sizes)), large=large)
+        has_large = queue.large in map(queue.lane_for, jobs.values())
+        lane = queue.large if has_large else queue.medium
+        ticket.hold(sum(heapq.nlargest(queue.threads, [j.decoded_bytes for j in jobs.values()])))
         waiting = iter(jobs.items())
-        await asyncio.gather(*(take_turns() for _ in range(threads)))
+        await asyncio.gather(*(take_turns() for _ in range(queue.threads)))
     return Response(b'{"results":[%b]}' % b",".join(parts), media_type="application/json")
 
 

@@ -33,7 +33,7 @@ async def liveness() -> Health:
 
 async def readiness(request: Request) -> Health:
     """Succeeds from when the models are warm until SIGTERM."""
-    if service_of(request).stopping:
+    if service_of(request).group.stop_signal:
         raise NotReadyError("the service is shutting down")
     return Health(status="ok")
 

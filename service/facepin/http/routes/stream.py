@@ -20,7 +20,7 @@ from facepin.http.intake import work
 from facepin.http.keys import QUERY_KEY
 from facepin.http.problems import OverloadedError, describe_error
 from facepin.http.service import Service, service_of
-from facepin.http.workers import Ticket
+from facepin.http.work_queue import Ticket
 from facepin.options import AlignOptions, CommonOptions, excerpt
 from facepin.pipeline import Job
 from facepin.results import Result, describe_faces, describe_image, to_json
@@ -81,7 +81,7 @@ class _Inbox:
         ):
             self._waiting.pop().ticket.release()
             self.dropped += 1
-            self._service.metrics.dropped_frames.inc()
+            self._service.metrics.dropped_frames.add(1)
         frame = _Frame(index, content, Ticket(self._service.queue))
         try:
             frame.ticket.hold(len(content))
@@ -152,22 +152,21 @@ async def align_stream(websocket: WebSocket) -> None:
             return
         inbox = _Inbox(service)
         reader = asyncio.create_task(inbox.fill(websocket))
-        service.open_streams += 1
+        service.metrics.streams.value += 1
         try:
-            with service.metrics.streams.track_inprogress():
-                while frame := await inbox.take():
-                    reply = await _answer(frame, video, service, Exchange(exchange.request_id))
-                    reply = {"frame": frame.index, "dropped": inbox.dropped, **reply}
-                    if not reader.done():
-                        await websocket.send_text(to_json(reply).decode())
+            while frame := await inbox.take():
+                reply = await _answer(frame, video, service, Exchange(exchange.request_id))
+                reply = {"frame": frame.index, "dropped": inbox.dropped, **reply}
+                if not reader.done():
+                    await websocket.send_text(to_json(reply).decode())
         finally:
-            service.open_streams -= 1
+            service.metrics.streams.value -= 1
             reader.cancel()
 
 
 def _open_video(websocket: WebSocket, service: Service) -> _Video:
-    if service.open_streams >= (limit := service.settings.max_streams):
-        raise OverloadedError(f"too many streams are open; the limit (max_streams) is {limit:,}")
+    if service.metrics.streams.value >= service.settings.share(service.settings.max_streams):
+        raise OverloadedError("as many streams are open as max_streams allows")
     values = read_query(websocket.scope["query_string"].decode("latin-1"), service.settings)
     values.pop(QUERY_KEY, None)
     return _Video(service, service.options(StreamOptions, values))
