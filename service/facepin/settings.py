@@ -19,6 +19,8 @@ from facepin.cpus import usable_cpus
 from facepin.errors import OptionError
 
 PREFIX = "FACEPIN_"
+# Only Linux shares a port's connections out among processes.
+_MOST_PROCESSES = 256 if sys.platform == "linux" else 1
 
 
 def _split(written: str | list[str]) -> list[str]:
@@ -33,11 +35,6 @@ def _as_prefix(path: str) -> str:
 Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 Secrets = Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)]
 Prefix = Annotated[str, Field(pattern=r"^[A-Za-z0-9/._~-]*$"), AfterValidator(_as_prefix)]
-
-
-def _default_processes() -> int:
-    # Only Linux shares a port's connections out among processes. Each one costs memory.
-    return min(usable_cpus(), 4) if sys.platform == "linux" else 1
 
 
 def _setting(default: object, description: str, **bounds: Any) -> Any:
@@ -68,8 +65,9 @@ class Settings(BaseSettings):
     read_timeout: float = _setting(60, "seconds that a client has to send a request", gt=0)
 
     processes: int = Field(
-        default_factory=_default_processes,
+        default_factory=lambda: min(usable_cpus(), 4, _MOST_PROCESSES),
         gt=0,
+        le=_MOST_PROCESSES,
         description="processes that serve; by default one for each usable core, at most 4",
     )
     threads: int = Field(

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Callable
+from functools import partial
 
 _BACKLOG = 2048
 _PAUSE = 0.1  # seconds
@@ -11,16 +12,16 @@ _PAUSE = 0.1  # seconds
 def listen(host: str, port: int, count: int) -> list[socket.socket]:
     """Sockets on one port, among which the kernel shares out the connections."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    bind = partial(
+        socket.create_server, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+    )
     # This one is not shared, so it fails if another facepin already has the port.
-    alone = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    alone = bind((host, port))
     if count == 1:
         return [alone]
     with alone:
         address = alone.getsockname()
-    return [
-        socket.create_server(address, family=family, backlog=_BACKLOG, reuse_port=True)
-        for _ in range(count)
-    ]
+    return [bind(address, reuse_port=True) for _ in range(count)]
 
 
 class Acceptor:

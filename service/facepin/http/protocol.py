@@ -1,6 +1,7 @@
-"""uvicorn's HTTP protocol, with the limits that it lacks on a request's headers."""
+"""uvicorn's HTTP protocol, with the limits that it lacks."""
 
 import asyncio
+from collections.abc import Callable
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -8,25 +9,44 @@ MAX_HEADER_BYTES = 256 * 2**10
 _LAST_CALL = 1  # seconds
 
 
+class _Deadline:
+    def __init__(self, loop: asyncio.AbstractEventLoop, expire: Callable[[], None]) -> None:
+        self._loop, self._expire = loop, expire
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self, seconds: float) -> None:
+        """Unless it is running already."""
+        self._timer = self._timer or self._loop.call_later(seconds, self._expire)
+
+    def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+
 def guarded_protocol(timeout: float) -> type[HttpToolsProtocol]:
     class GuardedProtocol(HttpToolsProtocol):
         """Closes a connection that stalls where the application cannot see it.
 
-        That is before the end of the headers, or in a body that was refused unread.
+        That is before the end of the headers, in a body that was refused unread, or in an answer.
         """
 
-        _timer: asyncio.TimerHandle | None = None
-        _header_bytes: int | None = None
+        _header_bytes: int | None = None  # While the headers are coming.
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
-            self._start_timer()
+            self._reading = _Deadline(self.loop, transport.close)
+            self._writing = _Deadline(self.loop, transport.abort)
+            self._reading.start(timeout)
 
         def connection_lost(self, exc: Exception | None) -> None:
-            self._stop_timer()
+            self._reading.stop()
+            self._writing.stop()
             super().connection_lost(exc)
 
         def data_received(self, data: bytes) -> None:
+            if self.cycle is not None and self.cycle.response_complete:
+                self._reading.start(timeout)
             super().data_received(data)
             if self._header_bytes is not None:
                 self._header_bytes += len(data)
@@ -36,33 +56,27 @@ def guarded_protocol(timeout: float) -> type[HttpToolsProtocol]:
         def on_message_begin(self) -> None:
             super().on_message_begin()
             self._header_bytes = 0
-            self._start_timer()
 
         def on_headers_complete(self) -> None:
             self._header_bytes = None
-            self._stop_timer()
+            self._reading.stop()
             super().on_headers_complete()
 
-        def on_body(self, body: bytes) -> None:
-            if self._timer is None and self.cycle is not None and self.cycle.response_complete:
-                self._start_timer()
-            super().on_body(body)
+        def pause_writing(self) -> None:
+            super().pause_writing()
+            self._writing.start(timeout)
+
+        def resume_writing(self) -> None:
+            super().resume_writing()
+            self._writing.stop()
 
         def shutdown(self) -> None:
             if self.cycle is None or self._header_bytes is not None:
                 # A request is on its way: answer it, and then close.
                 self.retire(within=0)
-                self._start_timer(_LAST_CALL)
+                self._reading.stop()
+                self._reading.start(_LAST_CALL)
             else:
                 super().shutdown()
-
-        def _start_timer(self, seconds: float = timeout) -> None:
-            self._stop_timer()
-            self._timer = self.loop.call_later(seconds, self.transport.close)
-
-        def _stop_timer(self) -> None:
-            if self._timer is not None:
-                self._timer.cancel()
-                self._timer = None
 
     return GuardedProtocol

@@ -1,6 +1,7 @@
 """Each limit refuses what is past it, and names itself."""
 
 import json
+import sys
 
 import pytest
 
@@ -15,6 +16,7 @@ from http_support import (
     read_reply,
 )
 from sample_images import portrait, saved
+from servers import eventually
 
 BOXED = f"/align?box={BOX_TEXT}"
 JSON_TYPE = {"content-type": "application/json"}
@@ -64,6 +66,16 @@ def test_clients_that_stall_are_cut_off(strict):
         status, body = read_reply(in_body)
         assert (status, "read_timeout" in body["detail"]) == (408, True)
         assert [each.recv(1) for each in (silent, in_headers, refused, in_body)] == [b""] * 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts open files through /proc")
+def test_a_client_that_does_not_take_its_answers_is_cut_off(strict):
+    path, count = "/static/swagger/swagger-ui-bundle.js", 20
+    with strict.connect() as connection:
+        connection.sendall(f"GET {path} HTTP/1.1\r\nHost: test\r\n\r\n".encode() * count)
+        connection.recv(1)
+        while_open = strict.metric("process_open_fds")
+        eventually(lambda: strict.metric("process_open_fds") < while_open)
 
 
 def test_endless_headers_are_refused(server):

@@ -47,8 +47,13 @@ def test_without_a_detector_boxes_can_come_with_a_frame(server):
     with stream(server, "min_score=0") as socket:
         assert "boxes" in exchange(socket, PHOTO)["error"]["detail"]
         assert "'size'" in exchange(socket, json.dumps({"size": 1}))["error"]["detail"]
-        reply = exchange(socket, json.dumps({"image": PHOTO_BASE64, "boxes": [BOX]}))
-    assert len(reply["faces"]) == 1
+        started, bad = (
+            exchange(socket, json.dumps({"image": PHOTO_BASE64, "boxes": box}))
+            for box in (BOX, [0.1, 0.1, 0.5, 0.5])
+        )
+        followed = exchange(socket, PHOTO)
+    assert bad["error"]["code"] == "bad-box"
+    assert len(started["faces"]) == len(followed["faces"]) == 1
 
 
 def test_frames_that_come_too_fast_are_dropped_and_the_last_is_answered(server):
@@ -73,6 +78,7 @@ def test_a_bad_option_is_named_and_the_stream_closed(server):
 
 
 def test_streams_share_the_keys_and_limits(strict):
+    earlier = len(strict.log)
     with pytest.raises(InvalidStatus, match="401"), stream(strict):
         pass
     with stream(strict, f"api_key={KEY}&box={BOX_TEXT}") as socket:
@@ -83,3 +89,5 @@ def test_streams_share_the_keys_and_limits(strict):
             assert "max_streams" in json.loads(second.recv(timeout=30))["error"]["detail"]
         with pytest.raises(ConnectionClosed):
             exchange(socket, bytes(2_000_001))
+    strict.logged(route="/align/stream", status=101)
+    assert [line for line in strict.log[earlier:] if line["level"] == "error"] == []

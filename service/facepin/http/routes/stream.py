@@ -12,7 +12,7 @@ from fastapi import WebSocket, WebSocketDisconnect
 from pydantic import Field
 
 from facepin.boxes import WrittenBox
-from facepin.errors import FacepinError, OptionError
+from facepin.errors import BoxError, FacepinError, OptionError
 from facepin.http.encodings import load_base64
 from facepin.http.exchange import Exchange, exchange_of
 from facepin.http.forms import read_object, read_query
@@ -124,7 +124,13 @@ class _Video:
             box_format=stream.box_format,
             box_units=stream.box_units,
         )
-        return service.pipeline.prepare(content, options, colour=bool(service.pipeline.detector))
+        try:
+            return service.pipeline.prepare(
+                content, options, colour=bool(service.pipeline.detector)
+            )
+        except BoxError:
+            self._new_boxes = None  # Boxes outlive a bad image, but not a fault of their own.
+            raise
 
     def finish(self, watch: Stopwatch, job: Job) -> Result:
         pixels = self._service.pipeline.decode(job, watch, colour=job.colour)
