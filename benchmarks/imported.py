@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from facepin.arrays import Array
 from facepin.model.file import write_model
 from facepin_trainer import metrics
 from facepin_trainer.importers import import_model
@@ -31,10 +32,15 @@ def measure(
         conversion = time.process_time() - start
         contenders = {name: original, f"{name}, imported": Facepin(converted, faces)}
     results = race(contenders, rounds)
+
+    def error(points: Array) -> str:
+        return f"{100 * metrics.errors(points, faces.shapes, metrics.INTER_OCULAR).mean():.3f}"
+
     rows = [
         {
             "Model": label,
-            "Error": f"{metrics.errors(points, faces.shapes, metrics.INTER_OCULAR).mean():.3%}",
+            "Error": error(points),
+            "Error, points rounded": error(np.rint(points)),
             "Per face": f"{seconds * 1e6:,.0f} µs",
             "Speed": f"{results[name][0] / seconds:.1f}x",
             "Size": f"{contenders[label].size_bytes / 1e6:.1f} MB",
@@ -71,7 +77,7 @@ def main() -> None:
         with opencv_peer.facemark(opencv_peer.STAND_IN, faces) as facemark:
             rows += measure("OpenCV", opencv_peer.STAND_IN, facemark, faces, args.rounds)
     print_table(rows)
-    print("\nErrors are inter-ocular. A gap is a point's distance from the original library's.")
+    print("\nErrors are in % of the inter-ocular distance. A gap is from the original's point.")
 
 
 if __name__ == "__main__":
