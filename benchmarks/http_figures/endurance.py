@@ -1,7 +1,6 @@
 """Overload, a long run, and shutting down under load."""
 
 import http.client
-import resource
 import signal
 import statistics
 import time
@@ -15,14 +14,12 @@ from http_figures import processes, uploads
 from http_figures.wrk import drive
 
 OVERLOAD = 10
-CONNECTIONS = 2000
+CONNECTIONS = 800
 QUEUED = 300  # About so many connections wait for an answer at any time.
 
 
 def overload(args: Namespace) -> list[dict[str, str]]:
     """The small requests have 24 faces: wrk could not send ten times as many cheaper ones."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     photos = uploads.groups(args.photos, 6, 4, 19) + uploads.single_faces(
         args.photos, 4000, 3000, 1
     )
@@ -31,7 +28,8 @@ def overload(args: Namespace) -> list[dict[str, str]]:
         answers = [server.send(request).content for request in requests]
         capacity = drive(server, requests, 3).rate
         normal = statistics.median(_seconds(server.send, requests[0]) for _ in range(20))
-        pause = round(1000 * (CONNECTIONS - QUEUED) / (1.1 * OVERLOAD * capacity))
+        # Half of a refused client's time goes on the pause, and the rest on its request.
+        pause = round(1000 * (CONNECTIONS - QUEUED) / (OVERLOAD * capacity) / 2)
         load = pool.submit(
             drive, server, requests, args.seconds, CONNECTIONS, pause_ms=pause, answers=answers
         )

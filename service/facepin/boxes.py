@@ -30,7 +30,7 @@ _PIXELS_ABOVE = 2
 _RELATIVE_BELOW = 8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class WrittenBox:
     values: tuple[float, ...]
     format: BoxFormat | None = None  # Known where the values had names.
@@ -38,11 +38,11 @@ class WrittenBox:
 
 def read_boxes(written: object) -> list[WrittenBox]:
     """A list of boxes, or a single one. A box is four numbers: listed, named or as text."""
-    if isinstance(written, str | Mapping):
+    if isinstance(written, (str, dict)):
         written = [written]
-    if not isinstance(written, Sequence):
+    if not isinstance(written, (list, tuple)):
         raise BoxError("boxes must be a list of boxes, such as [[x1, y1, x2, y2]]")
-    if written and isinstance(written[0], int | float):
+    if written and isinstance(written[0], (int, float)):
         written = [written]
     return [_read_box(box, index) for index, box in enumerate(written)]
 
@@ -51,10 +51,10 @@ def _read_box(box: Any, index: int) -> WrittenBox:
     box_format = None
     if isinstance(box, str):
         box = _SEPARATORS.split(box.strip("[]() \t\r\n"), maxsplit=4)
-    elif isinstance(box, Mapping):
+    elif isinstance(box, dict):
         box, box_format = _named_values(box, index)
     try:
-        if len(box) == 4 and not any(isinstance(value, bool) for value in box):
+        if len(box) == 4 and bool not in map(type, box):
             return WrittenBox(tuple(map(float, box)), box_format)
     except (TypeError, ValueError, OverflowError):
         pass

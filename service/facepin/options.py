@@ -102,8 +102,10 @@ class AlignOptions(CommonOptions):
     @property
     def face_count(self) -> int | None:
         """How many faces the caller places; None where they are to be found."""
-        starts = (self.boxes, self.previous, self.five_points)
-        return max((len(start) for start in starts if start is not None), default=None)
+        for start in (self.previous, self.five_points, self.boxes):
+            if start is not None:
+                return len(start)
+        return None
 
 
 Options = TypeVar("Options", bound=CommonOptions)

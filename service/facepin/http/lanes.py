@@ -1,6 +1,7 @@
 """Where jobs run: on the event loop between its turns, or on threads."""
 
 import asyncio
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
-_SLICE = 0.003  # seconds of jobs, after which the loop sees to its sockets again
+_SHORTEST_SLICE, _LONGEST_SLICE = 0.003, 0.03  # seconds of jobs between turns of the loop
 
 
 class LoopLane:
@@ -28,11 +29,13 @@ class LoopLane:
         self._calls.append((call, future))
         return future
 
-    def _work(self) -> None:
-        end = perf_counter() + _SLICE
+    def _work(self, paused: float = math.inf) -> None:
+        # As long as the loop's turn took, or refusing a flood would leave no time for work.
+        now = perf_counter()
+        end = now + min(max(now - paused, _SHORTEST_SLICE), _LONGEST_SLICE)
         while self._calls:
-            if perf_counter() > end:
-                asyncio.get_running_loop().call_soon(self._work)
+            if (now := perf_counter()) > end:
+                asyncio.get_running_loop().call_soon(self._work, now)
                 return
             _run(*self._calls.popleft())
 

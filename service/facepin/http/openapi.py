@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from facepin.detection.detector import DEFAULT_THRESHOLD
 from facepin.http.forms import PER_IMAGE
 from facepin.http.keys import GUARDED_PATHS
 from facepin.http.problems import PROBLEM_JSON
@@ -20,6 +21,16 @@ _BOX_PARAMETER = {
     "in": "query",
     "description": "A face's box, such as 178,74,270,172; repeat it for more faces",
     "schema": {"type": "array", "items": {"type": "string"}},
+}
+_JSON_EXAMPLE = {"examples": [{"image": "<base64>", "boxes": [[178, 74, 270, 172]]}]}
+_FORM_EXAMPLES = {
+    "boxes": "[[178, 74, 270, 172]]",
+    "include": [],
+    "threshold": DEFAULT_THRESHOLD,
+    "min_size": 20,
+    "max_faces": 100,
+    "rotations": False,
+    "size": 112,
 }
 _KEY_SCHEMES = {
     "ApiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
@@ -76,8 +87,8 @@ def _properties(options: type[AlignOptions]) -> dict[str, Schema]:
 
 def _single_request(name: str, options: dict[str, Schema], schemas: Schema) -> Schema:
     as_text = options | {key: _json_text(options[key]) for key in PER_IMAGE}
-    schemas[f"{name}Json"] = _object({"image": _BASE64} | options, "image")
-    schemas[f"{name}Form"] = _object({"image": _BINARY} | as_text, "image")
+    schemas[f"{name}Json"] = _object({"image": _BASE64} | options, "image") | _JSON_EXAMPLE
+    schemas[f"{name}Form"] = _object({"image": _BINARY} | _with_examples(as_text), "image")
     content = {
         "multipart/form-data": {"schema": _refer(f"{name}Form")},
         "application/json": {"schema": _refer(f"{name}Json")},
@@ -90,16 +101,28 @@ def _single_request(name: str, options: dict[str, Schema], schemas: Schema) -> S
 def _batch_request(options: dict[str, Schema], schemas: Schema) -> Schema:
     common = {key: schema for key, schema in options.items() if key not in PER_IMAGE}
     each = {
-        key: _list_of(_json_text(options[key])) | {"description": "One for each image, in order"}
+        key: _list_of(_json_text(options[key]))
+        | {"description": "One for each image, in order", "examples": [[]]}
         for key in PER_IMAGE
     }
     schemas["BatchJson"] = _object({"images": _list_of(_refer("AlignJson"))} | common, "images")
-    schemas["BatchForm"] = _object({"image": _list_of(_BINARY)} | each | common, "image")
+    schemas["BatchJson"]["examples"] = [{"images": _JSON_EXAMPLE["examples"]}]
+    schemas["BatchForm"] = _object(
+        {"image": _list_of(_BINARY)} | each | _with_examples(common), "image"
+    )
     content = {
         "multipart/form-data": {"schema": _refer("BatchForm")},
         "application/json": {"schema": _refer("BatchJson")},
     }
     return {"parameters": _query(common), "requestBody": {"required": True, "content": content}}
+
+
+def _with_examples(fields: dict[str, Schema]) -> dict[str, Schema]:
+    """Without them, the form at /docs is filled in with made-up values such as "string"."""
+    return {
+        key: schema if "enum" in schema else schema | {"examples": [_FORM_EXAMPLES.get(key, "")]}
+        for key, schema in fields.items()
+    }
 
 
 def _query(options: dict[str, Schema]) -> list[Schema]:
