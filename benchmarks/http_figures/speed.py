@@ -15,7 +15,7 @@ def compare(args: Namespace) -> list[dict[str, str]]:
         ("The same, multipart", one_face, "multipart"),
         ("The same, JSON", one_face, "JSON"),
         ("640 x 480, eight faces", uploads.groups(args.photos, 4, 2), "raw"),
-        ("4000 x 3000, one face", uploads.single_faces(args.photos, 4000, 3000, 3), "raw"),
+        ("4000 x 3000, one face", uploads.single_faces(args.photos, 4000, 3000, 6), "raw"),
     ]
     rows = []
     with processes.baseline() as theirs, processes.facepin(args.flags) as ours:

@@ -32,15 +32,18 @@ class Photo:
 
 
 def single_faces(folder: Path, width: int, height: int, count: int) -> list[Photo]:
-    """The largest photos, cut to this shape around their face and scaled."""
+    """The largest photos, scaled to this height, and cut or mirrored at the sides to this width.
+
+    Faces keep their height in the frame, which decides how many rows must be decoded.
+    """
     photos = []
     for image, box in _largest_first(folder)[:count]:
-        size = np.array(image.shape[1::-1])
-        cut = (np.array([width, height]) * (size / (width, height)).min()).astype(int)
-        left, top = (box.mean(axis=0) - cut / 2).clip(0, size - cut).astype(int)
-        part = image[top : top + cut[1], left : left + cut[0]]
-        scaled = cv2.resize(part, (width, height), interpolation=cv2.INTER_AREA)
-        photos.append(_photo(scaled, [(box - (left, top)) * width / cut[0]]))
+        scale = height / len(image)
+        scaled = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        left = max(0, round(scale * box[:, 0].mean() - width / 2))
+        scaled = scaled[:, left : left + width]
+        whole = cv2.copyMakeBorder(scaled, 0, 0, 0, width - scaled.shape[1], cv2.BORDER_REFLECT)
+        photos.append(_photo(whole, [box * scale - (left, 0)]))
     return photos
 
 

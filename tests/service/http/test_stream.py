@@ -4,13 +4,14 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 from websockets import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from http_support import BOX, BOX_TEXT, KEY, PHOTO, PHOTO_BASE64
 from sample_images import portrait, saved
 from servers import eventually
-from support import needs_shared
+from support import SAMPLE_PHOTO, needs_shared
 
 
 def stream(server, query=""):
@@ -24,9 +25,9 @@ def exchange(socket, frame):
 
 
 def test_a_face_is_followed_and_a_bad_frame_does_not_end_the_stream(bundled):
-    moved = saved(portrait(512, 512).transform((512, 512), 0, (1, 0, -6, 0, 1, 0)), "JPEG")
-    with stream(bundled, "box=135,110,350,280&include=pose") as socket:
-        first = exchange(socket, saved(portrait(512, 512), "JPEG"))
+    moved = saved(Image.open(SAMPLE_PHOTO).rotate(0, translate=(6, 0)), "PNG", compress_level=1)
+    with stream(bundled, f"box={BOX_TEXT}&include=pose") as socket:
+        first = exchange(socket, PHOTO)
         bad = exchange(socket, b"no image")
         second = exchange(socket, moved)
     assert (bad["frame"], bad["error"]["code"]) == (1, "unsupported-image")
