@@ -13,7 +13,7 @@ from facepin.aligner import Aligner, Face
 from facepin.arrays import Array, Floats, Pixels, checked_image
 from facepin.detection.detector import DEFAULT_THRESHOLD, Detector, check_options
 from facepin.errors import OptionError
-from facepin.tracking.steadying import Motion, steady
+from facepin.tracking.steadying import Steadier
 
 # Overlaps are the share of their union that two boxes have in common.
 _SAME_FACE_OVERLAP = 0.3
@@ -76,7 +76,7 @@ class Tracker:
         self._smooth, self._max_faces = smooth, max_faces
         self._ids = itertools.count(1)
         self._frame = 0
-        self._in_view: dict[int, Motion] = {}
+        self._in_view: dict[int, Steadier] = {}
         self._last_seen: dict[int, _Sighting] = {}
 
     def update(self, frame: Pixels, boxes: ArrayLike | None = None) -> list[TrackedFace]:
@@ -87,13 +87,13 @@ class Tracker:
         faces = self._follow(frame)
         due = self._frame % self._detect_every == 0 or not faces or len(faces) < len(self._in_view)
         if boxes is not None:
-            faces = self._merge(faces, self._align(frame, boxes))
+            faces = self._merge(frame, faces, self._align(frame, boxes))
         elif self._detect and due:
             found = self._detect(frame)
-            faces = self._merge(faces, self._align(frame, five_points=found.five_points))
+            faces = self._merge(frame, faces, self._align(frame, five_points=found.five_points))
 
         faces.sort(key=lambda face: face.id)
-        self._in_view = {face.id: Motion(frame, face.landmarks) for face in faces}
+        self._in_view = {face.id: self._in_view[face.id] for face in faces}
         self._last_seen = {
             key: sighting
             for key, sighting in self._last_seen.items()
@@ -107,18 +107,20 @@ class Tracker:
 
     def _follow(self, frame: Pixels) -> list[TrackedFace]:
         """The last frame's faces that are still there."""
-        expected = {key: motion.carry(frame) for key, motion in self._in_view.items()}
+        expected = {key: steadier.carry(frame) for key, steadier in self._in_view.items()}
         expected = {key: points for key, points in expected.items() if _is_in(frame, points)}
         fits = self._align(frame, previous=list(expected.values())) if expected else []
         faces = [
-            _tracked(key, fit, steady(points, fit.landmarks) if self._smooth else fit.landmarks)
-            for (key, points), fit in zip(expected.items(), fits, strict=True)
+            _tracked(key, fit, self._in_view[key].correct(frame, fit.landmarks, self._smooth))
+            for key, fit in zip(expected, fits, strict=True)
             if self._is_good(fit)
         ]
         # When one face passes behind another, both tracks can end up on the front one.
         return _distinct(faces)
 
-    def _merge(self, followed: list[TrackedFace], fits: list[Face]) -> list[TrackedFace]:
+    def _merge(
+        self, frame: Pixels, followed: list[TrackedFace], fits: list[Face]
+    ) -> list[TrackedFace]:
         """Add the fresh fits that are of new or lost faces."""
         fresh = _distinct([_tracked(0, fit, fit.landmarks) for fit in fits if self._is_good(fit)])
         fresh_boxes = _boxes(fresh)
@@ -143,6 +145,7 @@ class Tracker:
                 lost_boxes[overlaps.argmax()] = 0
             else:
                 face.id = next(self._ids)
+            self._in_view[face.id] = Steadier(frame, face.landmarks)
             faces.append(face)
         return faces
 

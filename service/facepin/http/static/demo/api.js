@@ -28,5 +28,5 @@ export function stageTimes(response) {
 export function curlCommand(url, fileName) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   const key = credentials.key ? ' -H "X-API-Key: $API_KEY"' : "";
-  return `curl${key} --data-binary ${quoted(`@${fileName}`)} \\\n  ${quoted(url.href)}`;
+  return `curl${key} --data-binary ${quoted(`@${fileName}`)} ${quoted(url.href)}`;
 }

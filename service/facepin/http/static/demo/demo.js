@@ -197,7 +197,7 @@ async function toggleWebcam(signal) {
 
 function refresh() {
   if (!state.service) return;
-  $("licence").textContent = model().licence;
+  $("licence").textContent = `Licence: ${model().licence}`;
   if (state.live) stream();
   else run(align);
 }
@@ -218,7 +218,7 @@ async function start(signal) {
   $("key-form").hidden = true;
   $("model").replaceChildren(...state.service.models.map(({ name }) => new Option(name, name)));
   $("model").value = state.service.default;
-  $("licence").textContent = model().licence;
+  $("licence").textContent = `Licence: ${model().licence}`;
   $("detect").disabled = !state.service.detector;
   $("no-detector").hidden = state.service.detector;
   await openSample(signal);

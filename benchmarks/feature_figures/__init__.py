@@ -1,0 +1,1 @@
+"""The parts of features.py. Each `measure` yields (what, figure) as text."""

@@ -1,0 +1,152 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+
+from facepin.derived import five_points
+from facepin.detection import Detector
+from facepin.errors import ImageError, ModelError, OptionError
+from facepin_trainer.datasets import read_dataset
+from sample_face import PHOTO, YUNET, YUNET_DYNAMIC, aligner, landmarks, moved, turned_and_scaled
+from support import SAMPLE_PHOTO, SHARED, needs_shared
+
+HEAD = PHOTO[40:200, 144:304]  # the face is 90 x 114 of these 160 pixels
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return Detector(YUNET)
+
+
+def collage(shape, heads):
+    """`heads` are (x, y, side); the centre of each face is returned too."""
+    sheet = np.full((*shape, 3), 120, np.uint8)
+    for x, y, side in heads:
+        sheet[y : y + side, x : x + side] = cv2.resize(
+            HEAD, (side, side), interpolation=cv2.INTER_AREA
+        )
+    return sheet, np.array([(x + side / 2, y + side / 2) for x, y, side in heads])
+
+
+def faces_around(points, boxes):
+    points = np.asarray(points)[:, None]
+    return ((boxes[:, :2] < points) & (points < boxes[:, 2:])).all(axis=-1).sum(axis=1)
+
+
+@needs_shared
+@pytest.mark.parametrize("path", [YUNET, YUNET_DYNAMIC])
+def test_both_files_agree_with_opencv(path):
+    photo = np.ascontiguousarray(PHOTO[:192, 128:320])
+    _, theirs = cv2.FaceDetectorYN.create(str(path), "", (192, 192)).detect(photo[..., ::-1])
+    ours = Detector(path).detect(photo)
+    assert len(ours) == len(theirs) == 1
+    x, y, width, height, *points, score = theirs[0]
+    # OpenCV counts from the corner of the first pixel, not its centre.
+    assert ours.boxes[0] + 0.5 == pytest.approx([x, y, x + width, y + height], abs=0.01)
+    assert ours.five_points.ravel() + 0.5 == pytest.approx(points, abs=0.01)
+    assert ours.scores[0] == pytest.approx(score, abs=1e-4)
+
+
+@needs_shared
+def test_finds_the_labelled_faces_of_real_photos(detector):
+    files = (SHARED / "files/annotations/dlib_xml").glob("t*_with_face_landmarks.xml")
+    samples = read_dataset(sorted(files)).samples
+    boxes = {
+        path: detector.detect(cv2.imread(path)[..., ::-1]).boxes
+        for path in {sample.image for sample in samples}
+    }
+    hits = [faces_around([one.points[30]], boxes[one.image])[0] > 0 for one in samples]
+    assert len(hits) == 43
+    assert np.mean(hits) >= 0.95
+
+
+@needs_shared
+def test_each_face_of_a_wide_crowd_is_found_once_even_across_tiles(detector):
+    small = [(x, 10, 56) for x in range(0, 2900, 61)]
+    sheet, centres = collage((520, 3000), [*small, (760, 90, 420), (1500, 150, 230)])
+    found = detector.detect(sheet)
+    assert len(found) == len(centres)
+    assert (faces_around(centres, found.boxes) == 1).all()
+
+
+@needs_shared
+@pytest.mark.parametrize("side", [48, 200, 330, 640, 1400])
+def test_a_face_that_fills_the_frame(detector, side):
+    found = detector.detect(cv2.resize(PHOTO[76:174, 175:273], (side, side)))
+    assert len(found) == 1
+    assert found.boxes[0, 2] - found.boxes[0, 0] > 0.7 * side
+
+
+@needs_shared
+def test_options_keep_the_largest_and_surest(detector):
+    sheet, _ = collage((340, 640), [(0, 0, 60), (80, 0, 320), (440, 0, 160)])
+    everything = detector.detect(sheet)
+    assert np.digitize(everything.boxes[:, 0], [80, 440]).tolist() == [1, 2, 0]
+    assert np.array_equal(detector.detect(sheet, max_faces=1).boxes, everything.boxes[:1])
+    assert len(detector.detect(sheet, min_size=80)) == 2
+    assert len(detector.detect(sheet, threshold=float(np.median(everything.scores)))) == 2
+
+
+@needs_shared
+def test_a_small_min_size_finds_tiny_faces(detector):
+    sheet, _ = collage((100, 100), [(40, 40, 22)])
+    assert len(detector.detect(sheet)) == 0
+    assert len(detector.detect(sheet, min_size=10)) == 1
+
+
+@needs_shared
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_sideways_faces_are_found_and_aligned(detector, degrees):
+    photo, matrix = turned_and_scaled(degrees)
+    photo = photo[:330]  # not square, so that width and height cannot be confused
+    found = detector.detect(photo, rotations=True, max_faces=1)
+    truth = moved(landmarks(), matrix)
+    assert np.linalg.norm(found.five_points[0] - five_points(truth), axis=1).max() < 9
+    face = aligner().align(photo, found.boxes, five_points=found.five_points)[0]
+    assert np.linalg.norm(face.landmarks - truth, axis=1).mean() < 2.5
+
+
+@needs_shared
+@pytest.mark.parametrize("shape", [(1, 1), (1, 5000, 3), (300, 2, 4), (240, 320, 1)])
+def test_pictures_with_no_face(detector, shape):
+    image = np.zeros(shape, np.uint8)
+    found = detector.detect(image, rotations=True)
+    assert (found.boxes.shape, found.five_points.shape) == ((0, 4), (0, 5, 2))
+    assert aligner().align(image, found.boxes, five_points=found.five_points) == []
+
+
+@needs_shared
+def test_threads_share_a_detector_on_pictures_of_different_sizes(detector):
+    photos = [PHOTO[:side, :side] for side in (300, 340, 400, 512)] * 3
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(detector.detect, photos))
+    for photo, found in zip(photos[:4], together[-4:], strict=True):
+        assert np.array_equal(found.boxes, detector.detect(photo).boxes)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "option", [{"threshold": 0}, {"threshold": np.nan}, {"min_size": -1}, {"max_faces": 0}]
+)
+def test_bad_options_are_named(detector, option):
+    with pytest.raises(OptionError, match=next(iter(option))):
+        detector.detect(PHOTO, **option)
+
+
+@needs_shared
+def test_a_float_image_is_refused(detector):
+    with pytest.raises(ImageError, match="uint8"):
+        detector.detect(PHOTO / 255)
+
+
+def test_other_files_are_refused(tmp_path):
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([], "", [], [])), tmp_path / "a.onnx")
+    for path, cause in [
+        (tmp_path / "missing.onnx", "No such file"),
+        (SAMPLE_PHOTO, "not an ONNX file"),
+        (tmp_path / "a.onnx", "not a YuNet"),
+    ]:
+        with pytest.raises(ModelError, match=cause):
+            Detector(path)

@@ -1,0 +1,99 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+from facepin.aligner import Aligner
+from facepin.derived import DERIVED, derive, eye_openings, face_regions, head_pose
+from facepin.errors import OptionError
+from facepin.ibug68 import MIRROR_PAIRS
+from random_models import random_model
+from sample_face import aligner, landmarks, moved
+
+
+def nodded_and_turned(up, right):
+    """The sample's face laid on a ball with a nose, which is not the shape that head_pose uses."""
+    flat = moved(landmarks(), cv2.getRotationMatrix2D((0, 0), -head_pose(landmarks()).roll, 1))
+    x, y = ((flat - flat[29]) / np.ptp(flat[:, 0]) * 2).T
+    towards_camera = np.sqrt(np.maximum(1.1 - x**2 - (y / 2) ** 2, 0))
+    towards_camera[28:36] += (0.1, 0.2, 0.3, 0.05, 0.1, 0.1, 0.1, 0.05)
+    towards_camera *= 1.3  # a head is deeper than it is wide
+    up, right = np.radians([up, right])
+    y, towards_camera = (
+        y * np.cos(up) - towards_camera * np.sin(up),
+        y * np.sin(up) + towards_camera * np.cos(up),
+    )
+    return np.column_stack([x * np.cos(right) + towards_camera * np.sin(right), y])
+
+
+def test_the_sample_looks_roughly_into_the_camera():
+    assert max(map(abs, head_pose(landmarks()))) < 12
+
+
+@pytest.mark.parametrize(("up", "right"), [(0, 30), (0, -45), (20, 0), (-20, 0), (15, -20)])
+def test_yaw_is_to_the_right_and_pitch_is_up(up, right):
+    change = np.subtract(
+        head_pose(nodded_and_turned(up, right)), head_pose(nodded_and_turned(0, 0))
+    )
+    assert change == pytest.approx((right, up, 0), abs=7)
+
+
+@pytest.mark.parametrize("degrees", [20, -75, 160])
+def test_turning_the_photo_anticlockwise_changes_roll_alone(degrees):
+    face = nodded_and_turned(10, 25)
+    turned = moved(face, cv2.getRotationMatrix2D((3, 9), degrees, 40))
+    assert np.subtract(head_pose(turned), head_pose(face)) == pytest.approx(
+        (0, 0, degrees), abs=1e-6
+    )
+
+
+def test_mirroring_negates_yaw_and_roll():
+    face = moved(nodded_and_turned(10, 25), cv2.getRotationMatrix2D((0, 0), 15, 1))
+    mirrored = face * (-1, 1)
+    mirrored[np.array(MIRROR_PAIRS)] = mirrored[np.fliplr(MIRROR_PAIRS)]
+    assert head_pose(mirrored) == pytest.approx(np.multiply(head_pose(face), (-1, 1, -1)))
+
+
+def test_a_wink_and_an_open_mouth_show_in_their_ratios_and_not_in_the_pose():
+    face = landmarks().copy()
+    face[[37, 38]] = face[[41, 40]]
+    face[[67, 65]] = face[[61, 63]] + (0, np.linalg.norm(face[60] - face[64]) / 2)
+    before, after = eye_openings(landmarks()), eye_openings(face)
+    assert 0.2 < before.left < 0.45
+    assert after == pytest.approx((0, before.right, 0.5), abs=1e-5)
+    assert head_pose(face) == pytest.approx(head_pose(landmarks()))
+
+
+def test_regions_are_those_of_face_recognition():
+    regions = face_regions(np.arange(68).repeat(2).reshape(68, 2))
+    assert {name: len(points) for name, points in regions.items()} == {
+        "chin": 17,
+        "left_eyebrow": 5,
+        "right_eyebrow": 5,
+        "nose_bridge": 4,
+        "nose_tip": 5,
+        "left_eye": 6,
+        "right_eye": 6,
+        "top_lip": 12,
+        "bottom_lip": 12,
+    }
+    assert regions["bottom_lip"][:, 0].tolist() == [54, 55, 56, 57, 58, 59, 48, 60, 67, 66, 65, 64]
+    sample = face_regions(landmarks())
+    assert sample["left_eye"][:, 0].max() < sample["right_eye"][:, 0].min()
+
+
+def test_many_faces_give_what_each_gives_alone_as_json():
+    faces = np.stack([landmarks(), nodded_and_turned(5, 30), np.zeros((68, 2))])
+    together = derive(aligner(), faces, DERIVED)
+    assert json.loads(json.dumps(together, allow_nan=False)) == together
+    assert together == [derive(aligner(), face[None], DERIVED)[0] for face in faces]
+    assert list(together[0]["pose"]) == ["yaw", "pitch", "roll"]
+    assert derive(aligner(), faces[:0], DERIVED) == []
+
+
+def test_a_model_without_the_points_says_so():
+    wings = Aligner(random_model(points=12))
+    with pytest.raises(OptionError, match=r"pose needs iBUG's 68.* has 12 points"):
+        derive(wings, np.zeros((1, 12, 2)), ["pose"])
+    assert derive(wings, np.zeros((1, 12, 2)), ["point_scores"]) == [{}]

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from facepin.aligner import Face
+from facepin.drawing import draw_faces
+from facepin.tracking import TrackedFace
+from sample_face import PHOTO, landmarks
+from support import SAMPLE_BOX
+
+BOX = np.array(SAMPLE_BOX, np.float32)
+
+
+@pytest.mark.parametrize(
+    "image", [PHOTO, PHOTO[..., 1], PHOTO[..., ::-1], np.asfortranarray(PHOTO)]
+)
+def test_a_copy_is_marked_at_the_points_and_nowhere_far_away(image):
+    before = image.copy()
+    drawn = draw_faces(image, [Face(BOX, landmarks(), 0.9)], scheme="ibug68")
+    changed = (drawn != np.atleast_3d(image)).any(axis=2)
+    x, y = landmarks().round().astype(int).T
+    assert changed[y, x].all()
+    assert not changed[200:].any()
+    assert np.array_equal(image, before)
+
+
+def test_a_doubtful_face_is_red_and_an_id_is_shown():
+    blank = np.zeros((300, 400), np.uint8)
+    sure, doubtful, tracked = (
+        draw_faces(blank, [face])
+        for face in (
+            Face(BOX, landmarks(), 0.9),
+            Face(BOX, landmarks(), 0.1),
+            TrackedFace(7, BOX, landmarks(), 0.9, None),
+        )
+    )
+    assert (sure[172, 180].argmax(), doubtful[172, 180].argmax()) == (1, 0)
+    assert tracked[:72].any(axis=2).sum() > sure[:72].any(axis=2).sum()
+
+
+def test_points_far_outside_and_without_a_score_are_harmless():
+    face = Face(BOX * 1e7, landmarks()[:3] * 1e7, None)
+    assert np.array_equal(draw_faces(PHOTO, [face]), PHOTO)

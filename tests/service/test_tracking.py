@@ -1,0 +1,127 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from facepin.aligner import Aligner
+from facepin.derived import eye_openings, head_pose
+from facepin.detection import Detector
+from facepin.errors import OptionError
+from facepin.tracking import Tracker
+from facepin.tracking.steadying import Steadier
+from sample_face import PHOTO, YUNET, aligner, landmarks, moved, turned_and_scaled
+from support import SAMPLE_BOX, needs_shared
+
+HEAD = PHOTO[40:200, 144:304]
+HEAD_BOX = np.subtract(SAMPLE_BOX, (144, 40, 144, 40))
+
+
+def scene(*lefts):
+    frame = np.full((160, 480, 3), 120, np.uint8)
+    for left in lefts:
+        frame[:, left : left + 160] = HEAD
+    return frame
+
+
+def ids(faces):
+    return [face.id for face in faces]
+
+
+def wobble(frames, **options):
+    """Each frame's errors, (frames, 68, 2), as the face sways under a camera's noise."""
+    tracker, noise, errors = Tracker(aligner(), **options), np.random.default_rng(0), []
+    for phase in np.arange(frames) * np.pi / 20:
+        matrix = cv2.getRotationMatrix2D((224, 120), 8 * np.sin(phase), 1)
+        matrix[:, 2] += 30 * np.sin(2 * phase), 10 * np.sin(phase)
+        clean = cv2.warpAffine(PHOTO[..., 1], matrix, (340, 220))
+        frame = (clean + noise.normal(0, 4, clean.shape)).clip(0, 255).astype(np.uint8)
+        [face] = tracker.update(frame, None if errors else [SAMPLE_BOX])
+        assert face.id == 1
+        errors.append(face.landmarks - moved(landmarks(), matrix))
+    return np.array(errors)
+
+
+def test_points_are_steadied_without_lag_or_drift():
+    smooth, raw = wobble(400), wobble(80, smooth=False)
+    assert np.diff(smooth, axis=0).std() < np.diff(raw, axis=0).std() / 2
+    # The face moves up to 9 px a frame, so a fifth of a frame's lag would show.
+    assert np.linalg.norm(smooth, axis=2).mean(axis=1).max() < 1.8
+    assert (
+        np.linalg.norm(smooth[-40:].mean(axis=0) - smooth[40:80].mean(axis=0), axis=1).max() < 0.5
+    )
+
+
+def test_a_blink_passes_in_one_frame():
+    shut, blinking = landmarks().copy(), PHOTO.copy()
+    shut[[37, 38, 43, 44]] = shut[[41, 40, 47, 46]]
+    skin = PHOTO[120, 200].tolist()
+    cv2.fillPoly(blinking, landmarks()[36:48].reshape(2, 6, 2).round().astype(np.int32), skin)
+
+    def eyes_after(frame):
+        steadier = Steadier(PHOTO, landmarks())
+        for picture, measured in [(PHOTO, landmarks())] * 20 + [(frame, shut)]:
+            steadier.carry(picture)
+            points = steadier.correct(picture, measured, smooth=True)
+        return np.mean(eye_openings(points)[:2])
+
+    assert eyes_after(blinking) < 0.04
+    assert eyes_after(PHOTO) > 0.1  # the same points with the same pixels are taken for noise
+
+
+def test_a_face_is_followed_all_the_way_round():
+    tracker = Tracker(aligner())
+    tracker.update(turned_and_scaled(0)[0], [(154, 151, 246, 249)])
+    for degrees in range(6, 151, 6):
+        [face] = tracker.update(turned_and_scaled(degrees)[0])
+    assert head_pose(face.landmarks).roll == pytest.approx(head_pose(landmarks()).roll + 150, abs=3)
+
+
+def test_a_vanished_face_is_dropped_and_a_box_brings_its_id_back():
+    tracker = Tracker(aligner())
+    assert ids(tracker.update(scene(0, 300), [HEAD_BOX, HEAD_BOX + np.tile((300, 0), 2)])) == [1, 2]
+    assert ids(tracker.update(scene(300))) == [2]
+    assert ids(tracker.update(scene(0, 300))) == [2]
+    assert ids(tracker.update(scene(0, 300), [HEAD_BOX, HEAD_BOX + 2])) == [1, 2]
+
+
+def test_a_smaller_frame_drops_the_faces_outside_it():
+    tracker = Tracker(aligner())
+    assert tracker.update(PHOTO, [SAMPLE_BOX])
+    assert tracker.update(PHOTO[:20, :20]) == []
+
+
+@needs_shared
+def test_the_detector_finds_new_faces_in_time_and_lost_ones_at_once():
+    tracker = Tracker(aligner(), Detector(YUNET), detect_every=5)
+    assert tracker.update(scene()) == []
+    assert ids(tracker.update(scene(300))) == [1]
+    seen = [ids(tracker.update(scene(0, 300 + step))) for step in range(4)]
+    assert seen == [[1], [1], [1], [1, 2]]
+    assert tracker.update(scene()) == []
+    assert ids(tracker.update(scene(0))) == [2]
+    for _ in range(31):
+        tracker.update(scene())
+    assert ids(tracker.update(scene(0))) == [3]
+
+
+@needs_shared
+def test_max_faces_holds_when_a_face_joins():
+    tracker = Tracker(aligner(), Detector(YUNET), detect_every=1, max_faces=1)
+    assert [ids(tracker.update(frame)) for frame in (scene(300), scene(0, 300))] == [[1], [1]]
+
+
+@needs_shared
+def test_the_detector_vouches_for_a_model_without_a_score():
+    unscored = Aligner(replace(aligner().model, judge=None, point_judge=None))
+    tracker = Tracker(unscored, Detector(YUNET), detect_every=2)
+    seen = [ids(tracker.update(frame)) for frame in [scene(0)] * 4 + [scene()]]
+    assert seen == [[1], [1], [1], [1], []]
+
+
+def test_misuse_is_named():
+    with pytest.raises(OptionError, match="needs boxes"):
+        Tracker(aligner()).update(PHOTO)
+    for option in ({"detect_every": 0}, {"min_score": 2}, {"threshold": 0}, {"max_faces": 0}):
+        with pytest.raises(OptionError, match=next(iter(option))):
+            Tracker(aligner(), **option)
