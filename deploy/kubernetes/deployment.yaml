@@ -1,0 +1,70 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: facepin
+spec:
+  # The autoscaler sets the number of replicas.
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  selector:
+    matchLabels: {app.kubernetes.io/name: facepin}
+  template:
+    spec:
+      # Above the drain delay and the drain timeout together.
+      terminationGracePeriodSeconds: 40
+      # Or the Service would set FACEPIN_PORT to a URL.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: facepin}
+      containers:
+        - name: facepin
+          image: facepin
+          ports:
+            - {name: http, containerPort: 8000}
+          env:
+            # Required, so that the Ingress is never open to all by mistake.
+            - name: FACEPIN_API_KEYS
+              valueFrom:
+                secretKeyRef: {name: facepin, key: api-keys}
+            # Requests keep coming until every proxy has heard that the pod is going.
+            - {name: FACEPIN_DRAIN_DELAY, value: "10"}
+            - {name: FACEPIN_DRAIN_TIMEOUT, value: "20"}
+            # With these, the costliest requests fit in the memory limit.
+            - {name: FACEPIN_MAX_PIXELS, value: "52000000"}
+            - {name: FACEPIN_MAX_QUEUE_BYTES, value: 256MiB}
+          # The service runs a process for each core of its limit.
+          resources:
+            requests: {cpu: "1", memory: 512Mi}
+            limits: {cpu: "1", memory: 2Gi}
+          # Two minutes, to compile the kernels on another kind of CPU than the image's.
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 1
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: kernels, mountPath: /tmp}
+      volumes:
+        - name: kernels
+          emptyDir: {medium: Memory, sizeLimit: 32Mi}

@@ -1,0 +1,19 @@
+# kubectl apply -k deploy/kubernetes; see docs/kubernetes.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - deployment.yaml
+  - service.yaml
+  - autoscaler.yaml
+  - disruption-budget.yaml
+  - ingress.yaml
+  - service-monitor.yaml  # needs the Prometheus Operator
+
+labels:
+  - pairs: {app.kubernetes.io/name: facepin}
+    includeSelectors: true
+
+# Where you pushed the image.
+images:
+  - {name: facepin, newName: registry.example.com/facepin, newTag: 0.1.0}
