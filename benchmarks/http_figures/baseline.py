@@ -1,10 +1,23 @@
-"""The service that a competent user of dlib would write. It runs as one process for each core."""
+"""The service that a competent user of dlib would write, with one process for each core.
+
+Each has its own socket, as facepin's do. With `uvicorn --workers`, one process often takes all of
+wrk's connections, and the baseline would seem half as fast.
+"""
+
+import multiprocessing
+import socket
+import sys
+from contextlib import suppress
 
 import cv2
 import dlib
 import numpy as np
+import uvicorn
 from fastapi import FastAPI, HTTPException, Request
 from pydantic import BaseModel
+
+from facepin.cpus import usable_cpus
+from facepin.http.listening import listen
 
 MODEL = "/usr/share/dlib/shape_predictor_68_face_landmarks.dat"  # Debian's libdlib-data
 
@@ -30,3 +43,16 @@ async def align(request: Request) -> Faces:
 @app.get("/readyz")
 async def ready() -> str:
     return "ok"
+
+
+def serve(listener: socket.socket) -> None:
+    config = uvicorn.Config(app, http="httptools", loop="uvloop", log_level="warning")
+    uvicorn.Server(config).run([listener])
+
+
+if __name__ == "__main__":
+    first, *others = listen("127.0.0.1", int(sys.argv[-1]), usable_cpus())
+    for other in others:
+        multiprocessing.get_context("fork").Process(target=serve, args=[other], daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        serve(first)

@@ -13,8 +13,6 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from facepin.cpus import usable_cpus
-
 
 @dataclass
 class Running:
@@ -50,15 +48,11 @@ class Running:
 
 def facepin(flags: list[str]):
     """With its default settings, so it logs every request and keeps every metric."""
-    return _running("facepin", "serve", *flags)
+    return _running("-m", "facepin", "serve", *flags)
 
 
 def baseline():
-    return _running(
-        *("uvicorn", "http_figures.baseline:app", "--app-dir", str(Path(__file__).parents[1])),
-        *("--workers", str(usable_cpus()), "--http", "httptools", "--loop", "uvloop"),
-        *("--log-level", "warning"),
-    )
+    return _running(str(Path(__file__).with_name("baseline.py")))
 
 
 @contextmanager
@@ -67,12 +61,12 @@ def _running(*command: str) -> Iterator[Running]:
         port = free.getsockname()[1]
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
     start = time.perf_counter()
-    arguments = [sys.executable, "-m", *command, "--port", str(port)]
+    arguments = [sys.executable, *command, "--port", str(port)]
     with client, subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as process:
         try:
             while not _is_ready(client):
                 if process.poll() is not None:
-                    sys.exit(f"{command[0]} did not start")
+                    sys.exit(f"{' '.join(command)} did not start")
                 time.sleep(0.02)
             yield Running(process, port, client, time.perf_counter() - start)
         finally:

@@ -19,8 +19,6 @@ def compare(args: Namespace) -> list[dict[str, str]]:
     ]
     rows = []
     with processes.baseline() as theirs, processes.facepin(args.flags) as ours:
-        # One worker that is ready does not mean that all are.
-        drive(theirs, [one_face[0].request()], 1)
         for name, photos, form in cases:
             requests = [photo.request(form) for photo in photos]
             size = statistics.mean(len(photo.jpeg) for photo in photos)

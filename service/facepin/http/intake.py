@@ -57,25 +57,21 @@ async def work(
     prepare: Callable[[], Job],
     finish: Callable[[Job], Answer],
 ) -> Answer:
-    """Run both steps: a quick job in one go, any other after a move to its own lane."""
-    queue = ticket.queue
+    """Each step waits in the lane that suits it."""
 
-    def begin() -> Job | Answer:
+    def begin() -> Job:
         watch.lap("queue")
         job = prepare()
         watch.lap("parse")
-        return finish(job) if queue.lane_for(job) is queue.quick else job
-
-    job = await ticket.run(ticket.lane_to_parse, begin)
-    if not isinstance(job, Job):
         return job
 
     def resume() -> Answer:
         watch.lap("queue")
         return finish(job)
 
+    job = await ticket.run(ticket.lane_to_parse, begin)
     ticket.hold(job.decoded_bytes)
-    return await ticket.run(queue.lane_for(job), resume, job.working_bytes)
+    return await ticket.run(ticket.queue.lane_for(job), resume, job.working_bytes)
 
 
 async def _read_body(receive: Receive, ticket: Ticket, settings: Settings) -> bytes:

@@ -92,7 +92,7 @@ class Ticket:
         # Any request within the limits must fit when it is alone, so none counts for over half.
         held = min(self._held + size, queue.max_bytes // 2)
         total = queue.held.value + held - self._held
-        queue.check_bytes(total, share=1 if self._held + size <= _QUICK_UPLOAD else 0.75)
+        queue.check_bytes(total, share=1 if self._held + size <= _QUICK_BYTES else 0.75)
         queue.held.value, self._held = total, held
 
     def run(self, lane: Lane, call: Callable[[], Value], memory: int = 0) -> asyncio.Future[Value]:

@@ -91,7 +91,7 @@ def test_large_requests_leave_room_for_small_ones(models):
     huge.hold(900 * MIB)
     large.hold(25 * MIB)
     with pytest.raises(OverloadedError):
-        refused.hold(2 * MIB)
+        refused.hold(5 * MIB)
     with pytest.raises(OverloadedError):
         queue.ticket(2 * MIB)
     small.hold(MIB)
