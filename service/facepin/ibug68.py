@@ -7,6 +7,7 @@ from facepin.arrays import Floats
 SCHEME = "ibug68"
 FIRST_EYE = slice(36, 42)
 SECOND_EYE = slice(42, 48)
+EYES = slice(36, 48)
 OUTER_EYE_CORNERS = (36, 45)
 NOSE_TIP = 30
 MOUTH_CORNERS = (48, 54)

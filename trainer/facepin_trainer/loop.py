@@ -18,7 +18,7 @@ from facepin_trainer.sampling.views import Studio
 from facepin_trainer.settings import Settings
 from facepin_trainer.shapes import mean_of_present
 
-_SMALLEST_ERROR = 0.01  # in box sides; samples nearer than this weigh no more
+_SMALLEST_ERROR = 0.004  # in box sides; samples nearer than this weigh no more
 _START_SHIFT = 0.05
 
 

@@ -17,11 +17,10 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 def estimate_bytes(settings: Settings, images: int, points: int) -> float:
     """An upper estimate: it takes every crop to be as fine as any can be."""
     crop = (2 * CROP_REACH * NATIVE_SLACK * settings.resolution) ** 2
-    groups = 1 if settings.splits == "shape" else settings.groups or points
     outputs = 2 * points + 16
-    sample = groups * settings.probes + settings.trees + 5 * outputs
+    sample = settings.group_count(points) * settings.probes + settings.trees + 5 * outputs
     leaves = settings.trees * 2**settings.depth * outputs * (16 + 3 * settings.stages)
-    return (
+    return float(
         _PROGRAM
         + _PYTORCH * bool(settings.network_samples)
         + images * crop * (1.4 if settings.low_quality else 1)
@@ -42,5 +41,5 @@ def require_memory(needed: float) -> None:
     if needed > available:
         raise LimitError(
             f"training would need about {needed / 1e9:.1f} GB of memory, and {available / 1e9:.1f} "
-            "GB are free: lower --resolution, --views, --view-starts or --trees, or use fewer images"
+            "GB are free: lower --resolution, --views, --view-starts or --trees, or the images"
         )

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 Values = dict[str, object]
 
+# The presets are tuned on 300-W.
+_REFERENCE_IMAGES, _REFERENCE_POINTS = 2869, 68
+_FEWEST_GROUPS = 24
+
 _AS_PUBLISHED: Values = {
     **NO_AUGMENTATION,
     "box_jitter": 0.0,
@@ -27,20 +31,23 @@ _AS_PUBLISHED: Values = {
     "first_components": 0,
     "components": 0,
     "refine_thresholds": False,
+    "depth": 5,
 }
 
 PRESETS: dict[str, Values] = {
     "ert": {},
-    "ert-quick": {},
-    "lbf": {"method": "lbf"},
-    "lbf-fast": {"method": "lbf"},
+    "ert-quick": {"stages": 7, "trees": 272, "views": 5, "components": 31, "shrinkage": 0.2}
+    | {"candidates": 96, "tree_samples": 16000, "point_judge_trees": 1},
+    "lbf": {"method": "lbf", "ridge_passes": 4},
+    "lbf-fast": {"method": "lbf", "ridge_passes": 4},
     "network": {"network_samples": 5_000_000, "validation": 0.06},
     "ert-paper": _AS_PUBLISHED
     | {"splits": "shape", "stages": 10, "trees": 500, "depth": 5, "probes": 400, "candidates": 20}
     | {"pair_prior": 0.1, "shrinkage": 0.1, "ridge_passes": 0},
     "lbf-paper": _AS_PUBLISHED
     | {"method": "lbf", "stages": 5, "trees": 1224, "depth": 6, "probes": 64, "candidates": 500}
-    | {"tree_share": 0.4, "tree_samples": 10**9, "first_radius": 0.3, "last_radius": 0.08},
+    | {"tree_share": 0.4, "tree_samples": 10**9, "first_radius": 0.3, "last_radius": 0.08}
+    | {"ridge": 400.0, "ridge_passes": 12},
 }
 
 
@@ -64,5 +71,31 @@ def settings_for(preset: str, dataset: "Dataset", chosen: Mapping[str, object]) 
 
 
 def _scaled(settings: Settings, dataset: "Dataset") -> Values:
-    images = len(dataset.samples)
-    return {"views": math.ceil(settings.views * math.sqrt(3000 / images))}
+    images, points = len(dataset.samples), len(dataset.point_names)
+    # Above the reference, a model would grow slower to run; it gets more samples, but no larger.
+    size = images / _REFERENCE_IMAGES
+    trees = settings.trees * min(size, 1) ** 0.3 * math.sqrt(points / _REFERENCE_POINTS)
+    repeats = settings.view_starts * (4 if images < 100 else 2 if images < 1000 else 1)
+    samples = settings.views * settings.view_starts * _REFERENCE_IMAGES * min(size**0.6, 3)
+    values: Values = {
+        "trees": max(round(trees / 4) * 4, points, min(settings.trees, 96)),
+        "view_starts": repeats,
+        "views": max(round(samples / repeats / images), 1),
+        "tree_samples": min(settings.tree_samples, max(round(samples / 2), 2)),
+    }
+    if points < _FEWEST_GROUPS:
+        values["groups"] = points * math.ceil(_FEWEST_GROUPS / points)
+    elif points > 2 * _REFERENCE_POINTS:
+        values |= {"groups": 0, "first_components": 63, "components": 127}
+    if images < 500:
+        values |= {"deformation": 1.1, "resolution": 160, "last_radius": 0.035, "shrinkage": 0.2}
+    elif images > 20000:
+        values["resolution"] = 72
+    if dataset.scheme is None and (dataset.whole_image or any(s.box for s in dataset.samples)):
+        values |= {"detector_boxes": 0.0}
+    if dataset.whole_image:
+        # Specimens are photographed with care, and their points are wanted to the pixel.
+        values |= {"rotation": 5.0, "occlusion": 0.0, "low_quality": 0.0, "rare_shapes": 0.5}
+        values |= {"resolution": 352 if images < 2000 else 160, "candidates": 64}
+        values |= {"first_radius": 0.2, "last_radius": 0.02}
+    return values

@@ -95,8 +95,8 @@ def _misses(batch: Batch, shapes: Array, scheme: str | None) -> Array:
     normaliser = metrics.default_normaliser(scheme)
     limit = FAILURE_BY_DIAGONAL if normaliser == metrics.DIAGONAL else metrics.FAILURE_THRESHOLD
     misses = abs(shapes - batch.truth) / (limit * metrics.lengths(filled, normaliser)[:, None])
-    is_hidden = batch.views.covered.all(axis=1)[batch.placed.views]
-    return np.where(is_hidden[:, None], np.inf, misses)
+    is_hidden = batch.views.covered[batch.placed.views].all(axis=1, keepdims=True)
+    return np.where(is_hidden, np.inf, misses)
 
 
 def _train_judge(

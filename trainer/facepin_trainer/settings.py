@@ -11,7 +11,7 @@ Radius = Annotated[float, Field(gt=0, le=1)]
 
 
 class Settings(BaseModel):
-    """Lengths are in box sides. The defaults are those of the preset `ert` on 3,000 faces."""
+    """Lengths are in box sides. The defaults are those of the preset `ert` on 300-W."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -28,11 +28,11 @@ class Settings(BaseModel):
 
     stages: int = Field(10, ge=1, le=100)
     """The most stages in the cascade."""
-    trees: int = Field(340, ge=1, le=20000)
+    trees: int = Field(612, ge=1, le=20000)
     """Trees in a stage."""
-    depth: int = Field(5, ge=1, le=MAX_DEPTH)
+    depth: int = Field(4, ge=1, le=MAX_DEPTH)
     """Levels of tests in a tree."""
-    first_components: int = Field(63, ge=0)
+    first_components: int = Field(31, ge=0)
     """Principal components kept of the first stage's updates; 0 keeps every coordinate."""
     components: int = Field(63, ge=0)
     """The same for the last third of the stages. Leaves grow in steps at 31, 63, 95 and so on."""
@@ -43,19 +43,19 @@ class Settings(BaseModel):
 
     splits: Literal["point", "shape"] = "point"
     """A tree's tests reduce the error of one landmark, or of the whole shape."""
-    probes: int = Field(32, ge=GROUP_STEP, le=1024, multiple_of=GROUP_STEP)
+    probes: int = Field(16, ge=GROUP_STEP, le=1024, multiple_of=GROUP_STEP)
     """Pixels in a group, from which a tree's tests choose. Shape splits have a single group."""
     groups: int = Field(0, ge=0, le=1000)
     """Groups of probes in a stage, each for one landmark; 0 is one for every landmark."""
     local_probes: bool = True
     """A group's probes lie around its own landmark, rather than around any."""
-    first_radius: Radius = 0.28
+    first_radius: Radius = 0.26
     """How far probes lie from their landmark in the first stage."""
     last_radius: Radius = 0.06
     """The same in the last stage; it shrinks geometrically."""
     normalise_contrast: bool = True
     """Even out the brightness and contrast of each group."""
-    candidates: int = Field(128, ge=1, le=4096)
+    candidates: int = Field(160, ge=1, le=4096)
     """Random tests tried at each node; point splits round it up to a multiple of 16."""
     refine_thresholds: bool = True
     """Point splits: give the winning test the best of all thresholds."""
@@ -63,21 +63,21 @@ class Settings(BaseModel):
     """Shape splits: a pair is drawn with weight exp(-distance / this); 0 is uniform."""
     tree_share: Share = 1.0
     """Point splits: each tree chooses its tests on its own draw of this share of the samples."""
-    tree_samples: int = Field(16000, ge=2)
+    tree_samples: int = Field(28000, ge=2)
     """The most samples in that draw."""
 
-    shrinkage: float = Field(0.1, gt=0, le=1)
+    shrinkage: float = Field(0.12, gt=0, le=1)
     """ert: the share of its fit that each tree keeps."""
     averaged_trees: int = Field(1, ge=1, le=100)
     """ert: fit this many trees to the same residual and average them."""
-    ridge: float = Field(60.0, gt=0)
+    ridge: float = Field(40.0, gt=0)
     """The penalty of the global regression, as a number of images that pull a leaf to 0."""
-    ridge_passes: int = Field(3, ge=0, le=100)
+    ridge_passes: int = Field(0, ge=0, le=100)
     """Passes of the global regression; with 0, the trees keep their own leaves."""
-    robustness: Share = 0.5
+    robustness: Share = 1.0
     """Samples weigh error ** -this: 0 is least squares, and 1 minimises the mean distance."""
 
-    views: int = Field(12, ge=1, le=100000)
+    views: int = Field(14, ge=1, le=100000)
     """Views of each image in a stage."""
     view_starts: int = Field(2, ge=1, le=1000)
     """Boxes and start shapes for each view."""
@@ -91,15 +91,15 @@ class Settings(BaseModel):
     """Mirror half of the views, if the shape is symmetric."""
     rotation: float = Field(10.0, ge=0, le=180)
     """The standard deviation of a view's rotation, in degrees."""
-    deformation: float = Field(0.7, ge=0, le=2)
+    deformation: float = Field(0.6, ge=0, le=2)
     """Warp views along the shapes' main variations, such as yaw, by this many deviations."""
     rare_shapes: float = Field(1.0, ge=0, le=4)
     """Draw an image in proportion to its shape's distance from the mean, to this power."""
-    occlusion: Share = 0.3
+    occlusion: Share = 0.2
     """The share of views that are partly covered."""
-    lighting: float = Field(1.0, ge=0, le=2)
+    lighting: float = Field(0.8, ge=0, le=2)
     """The strength of changes to shading, contrast and noise."""
-    low_quality: Share = 0.2
+    low_quality: Share = 0.15
     """The share of views that are small, blurred or heavily compressed."""
     box_jitter: float = Field(0.04, ge=0, le=0.5)
     """The standard deviation of a box's shift and of the log of its size."""
@@ -117,6 +117,9 @@ class Settings(BaseModel):
     """Channels in the network's first layer; the others are multiples of it."""
     network_roll: float = Field(50.0, ge=0, le=180)
     """The greatest rotation that the network learns, in degrees."""
+
+    def group_count(self, points: int) -> int:
+        return 1 if self.splits == "shape" else min(self.groups or points, self.trees)
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

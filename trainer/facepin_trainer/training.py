@@ -1,6 +1,8 @@
 """A training run, from a data set to a finished model."""
 
 import sys
+import time
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,13 +11,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from facepin.aligner import Aligner
 from facepin.errors import MissingExtraError, OptionError
-from facepin.model.arrays import Model
+from facepin.model.arrays import MAX_PROBES, Model
 from facepin.model.card import ModelCard
 from facepin.model.file import write_model
 from facepin_trainer import metrics
 from facepin_trainer.checkpoint import Checkpoint
 from facepin_trainer.datasets import Dataset
+from facepin_trainer.evaluation import evaluate
 from facepin_trainer.loop import first_stages, grow_cascade
 from facepin_trainer.memory import estimate_bytes, require_memory
 from facepin_trainer.mirroring import infer_mirror_pairs
@@ -33,15 +37,17 @@ def train(
     out: Path,
     card_fields: dict[str, object] | None = None,
     extra: Dataset | None = None,
+    test: Dataset | None = None,
     keep_checkpoint: bool = False,
 ) -> Model:
     """Trains on a checked data set and writes `out`, resuming an interrupted run of the same.
 
     `extra` is further data with the same points, which only a start network learns from.
+    `test` is only measured at the end, for the card.
     """
     pairs = infer_mirror_pairs(dataset)
     card = _blank_card(dataset, settings, pairs or [], card_fields or {})
-    _require_feasible(dataset, extra, settings, out)
+    _require_feasible(dataset, extra, test, settings, out)
     # The work is spread over the cores already, and sums must not depend on their number.
     with threadpool_limits(1, "blas"):
         data = load_data(dataset, settings, pairs)
@@ -64,9 +70,19 @@ def train(
         model = _grow(model, data, settings, validator, checkpoint)
         _say("Learning to score fits.")
         model = add_scores(model, data, settings)
-        if data.held_out:
-            card = card.model_copy(update={"errors": {"validation": _figures(validator, model)}})
-    model = replace(model, card=card)
+        model = replace(model, card=card)
+        errors = (
+            {
+                "validation": _figures(
+                    {validator.normaliser: metrics.summarise(validator.errors(model))}
+                )
+            }
+            if data.held_out
+            else {}
+        )
+    if test:
+        errors["test"] = _figures(evaluate([Aligner(model)], test).results[0].summaries)
+    model = replace(model, card=card.model_copy(update={"errors": errors}))
     write_model(model, out)
     if not keep_checkpoint:
         checkpoint.remove()
@@ -108,8 +124,10 @@ def _grow(
     errors = [validator.mean_error(first_stages(model, count)) for count in range(1, done + 1)]
     stops_early = settings.patience and data.held_out
     kind = f"{'validation' if data.held_out else 'training'} error ({validator.normaliser})"
-    stages = grow_cascade(model, data, settings)
-    with tqdm(desc="stages", total=settings.stages, initial=done, unit="stage") as progress:
+    stages, began = grow_cascade(model, data, settings), time.monotonic()
+    with tqdm(
+        desc="stages", total=settings.stages, initial=done, unit="stage", disable=None
+    ) as progress:
         while len(errors) < settings.stages:
             if stops_early and errors and len(errors) - np.argmin(errors) > settings.patience:
                 break
@@ -117,12 +135,14 @@ def _grow(
             checkpoint.save(model)
             errors.append(validator.mean_error(model))
             progress.update()
-            _say(f"stage {len(errors)}: {kind} {errors[-1]:.2%}")
+            pace = (time.monotonic() - began) / (len(errors) - done)
+            left = tqdm.format_interval(pace * (settings.stages - len(errors)))
+            _say(f"stage {len(errors)} of {settings.stages}: {kind} {errors[-1]:.2%}, {left} left")
     return first_stages(model, int(np.argmin(errors)) + 1) if stops_early else model
 
 
 def _require_feasible(
-    dataset: Dataset, extra: Dataset | None, settings: Settings, out: Path
+    dataset: Dataset, extra: Dataset | None, test: Dataset | None, settings: Settings, out: Path
 ) -> None:
     if out.is_dir() or not out.parent.is_dir():
         raise OptionError(f"cannot write {out}: it must name a file in a folder that exists")
@@ -132,6 +152,11 @@ def _require_feasible(
         raise OptionError("extra data is only for a start network: use --preset network")
     if extra and len(extra.point_names) != len(dataset.point_names):
         raise OptionError("the extra data must have the same points as the training data")
+    points = len(dataset.point_names)
+    if test and len(test.point_names) != points:
+        raise OptionError("the test data must have the same points as the training data")
+    if settings.group_count(points) * settings.probes > MAX_PROBES:
+        raise OptionError(f"a stage can have {MAX_PROBES} probes: lower --groups or --probes")
     images = len(dataset.samples) + (len(extra.samples) if extra else 0)
     needed = estimate_bytes(settings, images, len(dataset.point_names))
     require_memory(needed)
@@ -155,12 +180,11 @@ def _blank_card(
     )
 
 
-def _figures(validator: Validator, model: Model) -> dict[str, float]:
-    summary = metrics.summarise(validator.errors(model))
-    return {
-        f"{validator.normaliser} %": round(100 * summary.mean, 2),
-        "failure rate %": round(100 * summary.failure_rate, 2),
-    }
+def _figures(summaries: Mapping[str, metrics.Summary]) -> dict[str, float]:
+    """The failure rate is by the first normaliser."""
+    fractions = {name: summary.mean for name, summary in summaries.items()}
+    fractions["failure rate"] = next(iter(summaries.values())).failure_rate
+    return {f"{name} %": round(100 * fraction, 2) for name, fraction in fractions.items()}
 
 
 def _say(line: str) -> None:

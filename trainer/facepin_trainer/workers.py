@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from facepin.cpus import usable_cpus
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @cache

@@ -80,7 +80,7 @@ def pack(model: Model) -> Packed:
 
 
 def pack_nodes(nodes: Array) -> Array:
-    """int32 (trees, 2**depth): a tree's lowest probe, then its nodes with probes counted from it."""
+    """int32 (trees, 2**depth): a tree's lowest probe, then its nodes, which count from that."""
     a, b, threshold = nodes.astype(np.int32).transpose(2, 0, 1)
     lowest = np.minimum(a, b).min(axis=1, keepdims=True)
     tests = (a - lowest) | (b - lowest) << PROBE_BITS | threshold << 2 * PROBE_BITS

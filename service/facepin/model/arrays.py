@@ -22,6 +22,7 @@ GROUP_STEP = 16
 LEAF_STEP = 32
 JUDGE_OUTPUTS = 2
 EVIDENCE = JUDGE_OUTPUTS + 3
+_LARGEST = 1e4
 
 
 class Convention(IntEnum):
@@ -43,7 +44,8 @@ def _require_array(name: str, array: Array, dtype: type, *shape: int | None) -> 
     )
     _require(fits, f"{name} has the wrong shape, {array.shape}")
     _require(array.dtype == dtype, f"{name} holds {array.dtype}, not {np.dtype(dtype)}")
-    _require(array.dtype.kind != "f" or np.isfinite(array).all(), f"{name} is not finite")
+    if array.dtype.kind == "f":
+        _require((abs(array) < _LARGEST).all(), f"{name} is not finite, or absurdly large")
 
 
 @dataclass(frozen=True, eq=False)

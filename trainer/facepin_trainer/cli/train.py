@@ -40,6 +40,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="more labelled data, in any convention, for a start network to learn features from",
     )
     parser.add_argument(
+        "--test",
+        type=Path,
+        nargs="+",
+        metavar="DATA",
+        help="measure the finished model on this data, for its card; nothing is learnt from it",
+    )
+    parser.add_argument(
         "--keep-checkpoint",
         action="store_true",
         help="keep FILE.checkpoint, so that a run with other tree settings reuses the network",
@@ -74,17 +81,17 @@ def run(args: Namespace) -> int:
     checked(PRESETS[preset] | chosen)
 
     from facepin_trainer.checking import require_usable
-    from facepin_trainer.datasets import ReadOptions, read_dataset
     from facepin_trainer.training import train
 
     dataset = read_data(args)
-    require_usable(dataset)
-    extra = None
-    if args.extra_data:
-        extra = read_dataset(args.extra_data, ReadOptions(args.points, skip_bad=args.skip_bad))
-        require_usable(extra)
+    extra, test = (
+        read_data(Namespace(**flags | {"data": paths})) if paths else None
+        for paths in (args.extra_data, args.test)
+    )
+    for each in filter(None, (dataset, extra, test)):
+        require_usable(each)
     settings = settings_for(preset, dataset, chosen)
-    model = train(dataset, settings, args.out, terms, extra, args.keep_checkpoint)
+    model = train(dataset, settings, args.out, terms, extra, test, args.keep_checkpoint)
     size = args.out.stat().st_size / 1e6
     print(f"Wrote {args.out}: {len(model.stages)} stages, {size:.1f} MB.")
     return 0

@@ -10,6 +10,8 @@ from facepin_trainer.fitting.problem import Forest, Problem
 from facepin_trainer.workers import in_parallel
 
 _COPIES = 4  # of the sums, so that a sample need not wait for the last one in its leaf
+# Whole steps would let the first trees of a pass take all, which later passes are slow to undo.
+_RIDGE_RATE = 0.3
 
 
 def _sweep(
@@ -29,7 +31,7 @@ def _sweep_trees(
     trees, samples = reached.shape
     # One trip through memory takes off the last tree's step and sums up for the next tree.
     for tree in range(trees + 1):
-        sums[:] = 0
+        sums.fill(0)
         before, now = reached[max(tree - 1, 0)], reached[min(tree, trees - 1)]
         for sample in range(samples):
             weight = load(weights, sample * LANES)
@@ -80,6 +82,6 @@ def fit_ridge(problem: Problem, forest: Forest, ridge: float, passes: int) -> No
     def fit_block(block: int) -> None:
         residuals, weights = problem.residuals[block], problem.weights[block]
         for _ in range(passes):
-            _sweep(forest.reached, residuals, weights, 1.0, penalty, forest.leaves[block])
+            _sweep(forest.reached, residuals, weights, _RIDGE_RATE, penalty, forest.leaves[block])
 
     in_parallel(fit_block, range(len(problem.weights)))

@@ -25,24 +25,31 @@ def grow_point_tree(
     chosen = np.sort(rng.integers(problem.samples, size=count, dtype=np.uint32))
     draws = rng.integers(2**31, size=(len(nodes), -(-settings.candidates // LANES), LANES + 2))
     block, columns = problem.focus[group, 0] // LANES, problem.focus[group] % LANES
-    rows, targets = _gather(
-        pixels, problem.residuals[block], problem.weights[block], columns, chosen
+    rows = np.empty((count, pixels.shape[1] + LANES), np.uint8)
+    targets = np.empty((count, 4), np.float32)
+    _gather(
+        pixels, problem.residuals[block], problem.weights[block], columns, chosen, rows, targets
     )
-    _grow(rows, targets, draws, settings.refine_thresholds, nodes)
+    _grow(rows, targets, draws, settings.refine_thresholds, nodes, _scratch(count, len(nodes)))
     _walk(pack_nodes(nodes[None])[0], settings.depth, pixels, forest.reached[tree])
     nodes[:, :2] += group * pixels.shape[1]
 
 
+def _scratch(samples: int, nodes: int) -> tuple[Array, ...]:
+    """Allocated here, because each allocation in a kernel adds to the time that it compiles."""
+    order, spans = np.arange(samples, dtype=np.uint32), np.zeros((2 * nodes + 1, 2), np.int64)
+    spans[0, 1] = samples
+    tried, histogram = np.empty((4, LANES), _f32), np.empty((2 * _NEVER + 1, 3), _f32)
+    return order, np.empty_like(order), spans, tried, histogram
+
+
 @compiled()
 def _gather(
-    pixels: Pixels, residuals: Floats, weights: Pixels, columns: Array, chosen: Array
-) -> tuple[Pixels, Floats]:
+    pixels: Pixels, residuals: Floats, weights: Pixels, columns: Array, chosen: Array,
+    rows: Pixels, targets: Floats,
+) -> None:  # fmt: skip
     """The chosen samples' pixels, with the first 16 repeated, and their (x, y, weight)."""
     probes = pixels.shape[1]
-    rows, targets = (
-        np.empty((len(chosen), probes + LANES), np.uint8),
-        np.empty((len(chosen), 4), _f32),
-    )
     for row, sample in enumerate(chosen):
         for first in range(0, probes, LANES):
             store(rows, row * (probes + LANES) + first, load(pixels, sample * probes + first))
@@ -50,7 +57,6 @@ def _gather(
         targets[row, 0] = residuals[sample, columns[0]]
         targets[row, 1] = residuals[sample, columns[1]]
         targets[row, 2] = weights[sample, columns[0]]
-    return rows, targets
 
 
 @inlined
@@ -61,13 +67,12 @@ def _gain(x: Any, y: Any, weight: Any, all_x: Any, all_y: Any, all_weight: Any) 
 
 
 @compiled()
-def _grow(rows: Pixels, targets: Floats, draws: Array, refine: bool, nodes: Array) -> None:
+def _grow(
+    rows: Pixels, targets: Floats, draws: Array, refine: bool, nodes: Array, scratch: Any
+) -> None:
     """Tries 16 tests at once: a run of probes against another, each with a sample's threshold."""
     stride, probes = rows.shape[1], rows.shape[1] - LANES
-    order, spare = np.arange(len(rows)).astype(np.uint32), np.empty(len(rows), np.uint32)
-    spans = np.zeros((2 * len(nodes) + 1, 2), np.int64)
-    spans[0, 1] = len(rows)
-    tried, histogram = np.empty((4, LANES), _f32), np.empty((2 * _NEVER + 1, 3), _f32)
+    order, spare, spans, tried, histogram = scratch
     for node in range(len(nodes)):
         members = order[spans[node, 0] : spans[node, 1]]
         all_x = all_y = all_weight = 0.0
@@ -101,11 +106,11 @@ def _grow(rows: Pixels, targets: Floats, draws: Array, refine: bool, nodes: Arra
                     best, threshold = gain, int(tried[3, lane])
                     best_a, best_b = (a + lane) % probes, (b + lane) % probes
         if refine and best_a != best_b:
-            histogram[:] = 0
+            histogram.fill(0)
             for row in members:
-                level = _index(_NEVER + np.int64(rows[row, best_a]) - np.int64(rows[row, best_b]))
+                slot = _index(_NEVER + np.int64(rows[row, best_a]) - np.int64(rows[row, best_b]))
                 for column in range(3):
-                    histogram[level, column] += targets[row, column]
+                    histogram[slot, column] += targets[row, column]
             x = y = weight = 0.0
             for level in range(len(histogram)):
                 if histogram[level, 2] > 0:
@@ -117,11 +122,12 @@ def _grow(rows: Pixels, targets: Floats, draws: Array, refine: bool, nodes: Arra
         nodes[node, 0], nodes[node, 1], nodes[node, 2] = best_a, best_b, threshold
         left = right = 0
         for row in members:
-            above = np.int64(rows[row, best_a]) - np.int64(rows[row, best_b]) > threshold
+            above = int(np.int64(rows[row, best_a]) - np.int64(rows[row, best_b]) > threshold)
             members[_index(left)] = spare[_index(right)] = row
             left, right = left + 1 - above, right + above
-        members[left:] = spare[:right]
-        first, last = spans[node]
+        for moved in range(right):
+            members[left + moved] = spare[moved]
+        first, last = spans[node, 0], spans[node, 1]
         spans[2 * node + 1, 0], spans[2 * node + 1, 1] = first, first + left
         spans[2 * node + 2, 0], spans[2 * node + 2, 1] = first + left, last
 
@@ -132,7 +138,7 @@ def _walk(tree: Array, depth: int, pixels: Pixels, reached: Pixels) -> None:
     values, probes = pixels.reshape(-1), pixels.shape[1]
     for first in range(0, len(reached), 512):
         batch = reached[first : first + 512]
-        batch[:] = 0
+        batch.fill(0)
         for level in range(depth):
             for sample in range(len(batch)):
                 start = (first + sample) * probes + tree[0]

@@ -37,7 +37,7 @@ def lay_out(
         anchors = abs(spots[:, None] - mean).argmin(axis=1)
         offsets = spots - mean[anchors]
     else:
-        groups = min(settings.groups or points, settings.trees)
+        groups = settings.group_count(points)
         spaced = (np.arange(groups) * points // groups + turn) % points
         landmarks = rng.permutation(spaced)
         anchors = np.repeat(landmarks, settings.probes)

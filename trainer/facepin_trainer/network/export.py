@@ -6,12 +6,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from facepin.arrays import Floats
 from facepin.engine.cascade import NETWORK_INPUT, NETWORK_OUTPUT
 from facepin.engine.onnx import import_onnxruntime
 from facepin_trainer.network.batches import CROP_SIZE
+
+_RUN = 4
 
 
 class Convolution(NamedTuple):
@@ -26,12 +29,23 @@ def export(layers: Sequence[Convolution], calibration: Iterable[Floats]) -> byte
     import_onnxruntime()
     from onnxruntime import quantization
 
-    nodes, constants, flowing = [], [], NETWORK_INPUT
-    for index, layer in enumerate(layers):
+    # Convolutions run far faster on four channels than on one: see four pixels in a row as such.
+    grouped = np.array([-1, CROP_SIZE, CROP_SIZE // _RUN, _RUN])
+    constants = [numpy_helper.from_array(grouped, "runs_shape")]
+    nodes = [
+        helper.make_node("Reshape", [NETWORK_INPUT, "runs_shape"], ["runs"]),
+        helper.make_node("Transpose", ["runs"], ["channels"], perm=[0, 3, 1, 2]),
+    ]
+    flowing = "channels"
+    for index, (weights, bias, stride, padding) in enumerate(layers):
+        strides, pads = [stride] * 2, [padding] * 4
+        if index == 0:
+            weights, strides[1], pads[1::2] = _over_runs(weights, padding), stride // _RUN, (1, 1)
         names = [f"weights{index}", f"bias{index}"]
-        constants += map(numpy_helper.from_array, (layer.weights, layer.bias), names)
-        geometry = {"strides": [layer.stride] * 2, "pads": [layer.padding] * 4}
-        nodes.append(helper.make_node("Conv", [flowing, *names], [f"sum{index}"], **geometry))  # type: ignore[arg-type]
+        constants += map(numpy_helper.from_array, (weights, bias), names)
+        nodes.append(
+            helper.make_node("Conv", [flowing, *names], [f"sum{index}"], strides=strides, pads=pads)
+        )
         is_last, flowing = index == len(layers) - 1, f"active{index}"
         step = ("Flatten", NETWORK_OUTPUT) if is_last else ("Relu", flowing)
         nodes.append(helper.make_node(step[0], [f"sum{index}"], [step[1]]))
@@ -68,3 +82,11 @@ def export(layers: Sequence[Convolution], calibration: Iterable[Floats]) -> byte
             return path.read_bytes()
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _over_runs(weights: Floats, padding: int) -> Floats:
+    """Filters over one channel, rewritten to span three runs of pixels."""
+    outputs, _, height, width = weights.shape
+    wide = np.zeros((outputs, height, 3 * _RUN), np.float32)
+    wide[..., _RUN - padding :][..., :width] = weights[:, 0]
+    return np.ascontiguousarray(wide.reshape(outputs, height, 3, _RUN).transpose(0, 3, 1, 2))

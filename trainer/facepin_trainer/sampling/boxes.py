@@ -13,7 +13,7 @@ from facepin_trainer.settings import Settings
 # Relative to the tight box around a face's points. Detectors take in more or less of the forehead,
 # and people leave room all round.
 _DETECTOR_SHIFT, _DETECTOR_LIFT = 0.08, 0.05
-_DETECTOR_LOG_SIZES = (-0.2, 0.4)
+_DETECTOR_LOG_SIZES = (-0.2, 0.05, 0.4)  # least, likeliest, most
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ def draw_boxes(rng: Rng, views: Views, repeats: int, settings: Settings) -> tupl
     low, high = corners.min(axis=1), corners.max(axis=1)
     tight = np.sqrt((high - low).prod(axis=1, keepdims=True))
     moved = _DETECTOR_SHIFT * shifts() - 1j * _DETECTOR_LIFT
-    sizes = np.exp(rng.triangular(*sorted((*_DETECTOR_LOG_SIZES, 0.05)), shape))
+    sizes = np.exp(rng.triangular(*_DETECTOR_LOG_SIZES, shape))
     detected = rng.random(shape) < settings.detector_boxes
     centres = np.where(
         detected, places.as_complex(low + high)[:, None] / 2 + tight * moved, centres

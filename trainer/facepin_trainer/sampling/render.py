@@ -64,7 +64,6 @@ def bend(sources: Array, targets: Array, softness: float, grids: Array, landed: 
         nodes[0, node], nodes[1, node] = node % count * CELL, node // count * CELL
     for view in range(len(grids)):
         grid, source, target = grids[view], sources[view], targets[view]
-        pulls = source - target
         for first in range(0, grid.size, LANES):
             xs, ys = load(nodes, first), load(nodes, nodes.shape[1] + first)
             dxs = dys = weights = splat(0)
@@ -72,8 +71,8 @@ def bend(sources: Array, targets: Array, softness: float, grids: Array, landed: 
                 us, vs = xs - splat(target[point].real), ys - splat(target[point].imag)
                 distances = us * us + vs * vs + splat(softness * softness)
                 weight = splat(1) / (distances * distances)
-                dxs += weight * splat(pulls[point].real)
-                dys += weight * splat(pulls[point].imag)
+                pull = source[point] - target[point]
+                dxs, dys = dxs + weight * splat(pull.real), dys + weight * splat(pull.imag)
                 weights += weight
             store(means, first, dxs / weights)
             store(means, means.shape[1] + first, dys / weights)
@@ -91,7 +90,8 @@ def bend(sources: Array, targets: Array, softness: float, grids: Array, landed: 
                 landed[view, point], worst = spot, max(worst, miss)
             if worst < 0.05:
                 break
-            grid *= 0.7
+            for node in range(grid.size):
+                grid.flat[node] *= 0.7
 
 
 @inlined

@@ -45,7 +45,7 @@ class Studio:
         self.gallery, self.settings = gallery, settings
         self.mirror_order = mirror_order if settings.mirror else None
         self.space = learn_shape_space(gallery.shapes, self.mirror_order)
-        weights = np.minimum(self.space.rarity, _RAREST) ** settings.rare_shapes
+        weights = np.minimum(self.space.rarity * gallery.emphasis, _RAREST) ** settings.rare_shapes
         self._shares = np.cumsum(weights) / weights.sum()
         pixels = 2 * (extent_of(self.space.filled) + margin) * settings.resolution
         self.size = int(-(-pixels // render.CELL)) * render.CELL
@@ -87,12 +87,13 @@ class Studio:
         q = np.where(mirror, -turn, squeeze)[:, None]
 
         source = self.space.filled[images]
-        amounts = rng.normal(0, settings.deformation, (count, len(self.space.modes)))
+        amounts: Array = rng.normal(0, settings.deformation, (count, len(self.space.modes)))
         target = source + amounts @ self.space.modes * self.space.turns[images, None]
-        source, target = (
+        in_view = (
             (p * shape + q * shape.conj() + self._middle).astype(np.complex64)
             for shape in (source, target)
         )
+        source, target = in_view
         offsets, landed = np.zeros((count, *self._nodes.shape), np.complex64), source.copy()
         if settings.deformation:
             render.bend(source, target, _WARP_SOFTNESS * side, offsets, landed)

@@ -1,0 +1,81 @@
+"""How training's time and memory grow with the faces, and what quantising leaves costs."""
+
+import argparse
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from facepin.engine.cascade import Cascade
+from facepin.engine.places import as_complex, as_pairs, from_boxes, similarities, to_box_units
+from facepin.model.arrays import Model
+from facepin.model.card import ModelCard
+from facepin_trainer import metrics
+from facepin_trainer.datasets import read_dataset
+from facepin_trainer.fitting import stage as fitting
+from facepin_trainer.loop import grow_cascade
+from facepin_trainer.presets import PRESETS, checked
+from facepin_trainer.training import load_data
+from peers.cache import TRAINER, train_in_child
+from peers.faces import DATA, TEST_SETS, TRAINING_SETS, read_faces
+from peers.markdown import print_table
+
+PRESET = "ert-quick"
+
+
+def growth(data: Path) -> None:
+    """With the views of each image fixed; left alone, `train` takes fewer as the images grow."""
+    labels = sorted(path for folder in TRAINING_SETS for path in (data / folder).glob("*.pts"))
+    rows = []
+    for chosen in (labels[::10], labels):
+        with tempfile.TemporaryDirectory() as name:
+            for path in (file for label in chosen for file in (label, label.with_suffix(".jpg"))):
+                Path(name, path.name).symlink_to(path)
+            model = Path(name, "model.facepin")
+            fixed = ["--views", str(checked(PRESETS[PRESET]).views), "--patience", "0"]
+            command = [TRAINER, "train", name, "--preset", PRESET, *fixed, "--out", model]
+            cost = train_in_child(command, model)
+        seconds, gigabytes = f"{cost.cpu_seconds:.0f} s", f"{cost.peak_bytes / 1e9:.2f} GB"
+        rows.append({"Faces": str(len(chosen)), "Training CPU": seconds, "Peak memory": gigabytes})
+    print_table(rows)
+
+
+def quantising(data: Path) -> None:
+    """Runs one model's trees with its int8 leaves, and with the floats that they came from."""
+    dataset, settings = read_dataset([data / f for f in TRAINING_SETS]), checked(PRESETS[PRESET])
+    training = load_data(dataset, settings, dataset.mirror_pairs)
+    blank = Model(
+        ModelCard(method="ert", point_names=dataset.point_names), training.mean_shape(), ()
+    )
+    with patch.object(fitting, "quantise_leaves", wraps=fitting.quantise_leaves) as spy:
+        *_, model = grow_cascade(blank, training, settings)
+    whole = [call.args[0] for call in spy.call_args_list]
+    projected = [leaves @ kept.T @ kept for leaves, kept in (c.args for c in spy.call_args_list)]
+
+    faces, cascade = read_faces([data / f for f in TEST_SETS]), Cascade(model)
+    places = from_boxes(model, faces.boxes.astype(np.float32))
+    truth = to_box_units(places, faces.shapes)
+
+    def error(float_leaves: list | None) -> str:
+        shapes = np.repeat(model.mean_shape[None], len(places), axis=0)
+        for face, image in enumerate(faces.images):
+            shape, place = shapes[face : face + 1], places[face : face + 1]
+            for index in range(len(model.stages)):
+                _, reached, update = cascade.inspect(image[..., None], place, index, shape)
+                if float_leaves:
+                    update = float_leaves[index][np.arange(reached.size), reached[0]].sum(axis=0)
+                turn = similarities(model.mean_shape, shape)
+                shape += as_pairs(turn * as_complex(update.reshape(-1, 2)))
+        return f"{100 * metrics.errors(shapes, truth, metrics.INTER_PUPIL).mean():.3f}"
+
+    kinds = {"int8": None, "float": projected, "float, all components": whole}
+    print_table([{"Leaves": kind, "IP full": error(leaves)} for kind, leaves in kinds.items()])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=DATA, help="the folder that holds 300w/")
+    folder = parser.parse_args().data.resolve()
+    growth(folder)
+    quantising(folder)

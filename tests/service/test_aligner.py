@@ -1,0 +1,115 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from facepin import Aligner, ibug68
+from facepin.errors import BoxError, ImageError, OptionError, UnknownModelError
+from random_models import random_model
+
+IMAGE = np.random.default_rng(0).integers(0, 256, (120, 160), np.uint8)
+BOXES = [[20, 20, 90, 100], [-30, 60, 40, 150]]
+
+
+@pytest.fixture(scope="module")
+def aligner():
+    return Aligner(random_model())
+
+
+def test_faces_come_in_the_order_of_their_boxes(aligner):
+    faces = aligner.align(IMAGE, BOXES)
+    for face, box in zip(faces, BOXES, strict=True):
+        assert face.box.tolist() == box
+        assert (face.landmarks.shape, face.landmarks.dtype) == ((68, 2), np.float32)
+        assert np.array_equal(face.landmarks, aligner.align(IMAGE, box)[0].landmarks)
+        assert 0 <= face.score <= 1
+
+
+@pytest.mark.parametrize("boxes", [[], np.zeros((0, 4))])
+def test_no_boxes_give_no_faces(aligner, boxes):
+    assert aligner.align(IMAGE, boxes, point_scores=True) == []
+
+
+@pytest.mark.parametrize(
+    ("box", "cause"),
+    [
+        ([200, 10, 260, 60], "wholly outside"),
+        ([-50, -50, -1, -1], "wholly outside"),
+        ([10, 10, 10, 60], "empty"),
+        ([60, 10, 10, 60], "inverted"),
+        ([10, 10, float("nan"), 60], "not finite"),
+        ([10, 10, 1e300, 60], "not finite"),
+        ([10, 10, 1e12, 60], "absurdly large"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_bad_box_is_named_with_the_images_size(aligner, box, cause):
+    with pytest.raises(BoxError, match=f"box 1 .*{cause}.*160 x 120"):
+        aligner.align(IMAGE, [BOXES[0], box])
+
+
+@pytest.mark.parametrize(
+    "boxes", [[1, 2, 3], [[1, 2, 3, 4], [1, 2]], "face", [[[1, 2, 3, 4]]], None]
+)
+def test_boxes_of_the_wrong_shape_are_refused(aligner, boxes):
+    with pytest.raises(BoxError):
+        aligner.align(IMAGE, boxes)
+
+
+@pytest.mark.parametrize(
+    "image", [IMAGE / 255, IMAGE[0], IMAGE[:0], np.dstack([IMAGE] * 2), IMAGE.tolist(), None]
+)
+def test_other_arrays_than_uint8_pictures_are_refused(aligner, image):
+    with pytest.raises(ImageError):
+        aligner.align(image, BOXES)
+
+
+def test_a_whole_image_model_needs_no_box():
+    (face,) = Aligner(random_model(5, card={"whole_image": True})).align(IMAGE)
+    assert face.box.tolist() == [-0.5, -0.5, 159.5, 119.5]
+
+
+def test_stage_shapes_run_from_the_start_to_the_result(aligner):
+    shapes = aligner.stage_shapes(IMAGE, [[30, 20, 110, 100]])
+    assert shapes.shape == (1, 3, 68, 2)
+    np.testing.assert_allclose(shapes[0, 0], aligner.model.mean_shape * 80 + (70, 60), atol=1e-4)
+    assert np.array_equal(shapes[:, -1], aligner.fit(IMAGE, [[30, 20, 110, 100]]).landmarks)
+
+
+@pytest.mark.parametrize("start", ["previous", "five_points"])
+def test_points_place_a_face_at_any_angle(aligner, start):
+    shapes = aligner.stage_shapes(IMAGE, [[30.2, 20.1, 110.2, 100.1]])
+    mean, found = shapes[0, 0], shapes[0, -1]
+
+    def turned(points):
+        return np.stack([points[:, 1], 159 - points[:, 0]], axis=1)
+
+    given = turned(mean if start == "previous" else ibug68.five_points(mean))
+    (face,) = aligner.align(np.rot90(IMAGE), **{start: [given]})
+    np.testing.assert_allclose(face.landmarks, turned(found), atol=0.01)
+
+
+@pytest.mark.parametrize("previous", [np.zeros((1, 68, 2)), np.full((1, 68, 2), np.nan), [[1, 2]]])
+def test_unusable_previous_points_are_refused(aligner, previous):
+    with pytest.raises(BoxError, match="previous"):
+        aligner.align(IMAGE, previous=previous)
+
+
+def test_a_model_without_judges_has_no_scores():
+    plain = Aligner(random_model(judged=False))
+    assert plain.align(IMAGE, BOXES)[0].score is None
+    with pytest.raises(OptionError, match="no point scores"):
+        plain.align(IMAGE, BOXES, point_scores=True)
+
+
+def test_an_unknown_model_lists_the_bundled_ones():
+    with pytest.raises(UnknownModelError, match="face68-ert"):
+        Aligner("face86")
+
+
+def test_threads_get_the_same_results():
+    aligner = Aligner()
+    boxes = [[10 + shift, 10, 100, 110] for shift in range(64)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda box: aligner.fit(IMAGE, box).landmarks[0], boxes * 4))
+    assert np.array_equal(found, [*aligner.fit(IMAGE, boxes).landmarks] * 4)

@@ -1,0 +1,145 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from facepin import Aligner
+from facepin.errors import ModelError
+from facepin.model import file
+from facepin.model.arrays import Network
+from facepin.model.file import read_model, write_model
+from random_models import random_model
+
+IMAGE = np.random.default_rng(0).integers(0, 256, (50, 50), np.uint8)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "toy.facepin"
+    write_model(random_model(5, card={"licence": 'Ours, "quoted" é'}), path)
+    return path
+
+
+def resealed(saved, change):
+    """A copy with a right checksum, after `change(header, arrays)`."""
+    with safetensors.safe_open(saved, "np") as opened:
+        header = json.loads(opened.metadata()["facepin"])
+    arrays = safetensors.numpy.load_file(saved)
+    change(header, arrays)
+    text = json.dumps(header, separators=(",", ":"))
+    content = bytearray(safetensors.numpy.save(arrays, {"facepin": text}))
+    content[file._DIGEST] = file._digest(bytes(content))
+    return written(saved, content)
+
+
+def written(saved, content):
+    path = saved.with_name("changed.facepin")
+    path.write_bytes(content)
+    return path
+
+
+def test_a_model_comes_back_whole_and_is_saved_to_the_same_bytes(saved, tmp_path):
+    model = read_model(saved)
+    assert model.card.licence == 'Ours, "quoted" é'
+    before, after = (
+        Aligner(m).fit(IMAGE, [5, 5, 45, 45], point_scores=True) for m in (random_model(5), model)
+    )
+    for name in ("landmarks", "scores", "point_scores"):
+        assert np.array_equal(getattr(before, name), getattr(after, name))
+    write_model(model, tmp_path / "again.facepin")
+    assert (tmp_path / "again.facepin").read_bytes() == saved.read_bytes()
+
+
+@pytest.mark.parametrize("length", [0, 5, 30, 200, 5000, -1])
+def test_a_truncated_file_says_so(saved, length):
+    with pytest.raises(ModelError, match="truncated"):
+        read_model(written(saved, saved.read_bytes()[:length]))
+
+
+@pytest.mark.parametrize(
+    "content", [b"\xff\xd8\xff\xe0" + bytes(999), safetensors.numpy.save({"a": np.ones(3)})]
+)
+def test_a_foreign_file_says_so(saved, content):
+    with pytest.raises(ModelError, match="not a facepin model"):
+        read_model(written(saved, content))
+
+
+def test_an_altered_file_says_so(saved):
+    content = saved.read_bytes()
+    for changed in (content.replace(b"Ours", b"Mine"), content[:-1] + b"\x55", content + b"\0"):
+        with pytest.raises(ModelError, match="altered"):
+            read_model(written(saved, changed))
+
+
+def test_a_newer_file_says_so(saved):
+    with pytest.raises(ModelError, match="version 2, newer"):
+        read_model(resealed(saved, lambda header, _: header.update(version=2, novelty=True)))
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(position=st.integers(0, 3000) | st.integers(0, 10**6), flip=st.integers(1, 255))
+def test_any_changed_byte_is_noticed(saved, position, flip):
+    content = bytearray(saved.read_bytes())
+    content[position % len(content)] ^= flip
+    with pytest.raises(ModelError):
+        read_model(written(saved, content))
+
+
+def fill(name, value):
+    return lambda _, arrays: arrays.update({name: np.full_like(arrays[name], value)})
+
+
+def cut(name, part):
+    return lambda _, arrays: arrays.update({name: arrays[name][part].copy()})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (fill("stage0.nodes", 64), "probe that is absent"),
+        (fill("stage0.nodes", -1), "probe that is absent"),
+        (fill("stage1.anchors", 5), "landmark that is absent"),
+        (fill("judge.anchors", -1), "landmark that is absent"),
+        (fill("stage0.basis", np.nan), "not finite"),
+        (fill("stage0.basis", 3e38), "absurdly large"),
+        (cut("stage0.leaves", np.s_[:, :7]), "not a full tree"),
+        (cut("stage0.leaves", np.s_[:3]), "nodes has the wrong shape"),
+        (cut("stage0.basis", np.s_[:, :8]), "basis has the wrong shape"),
+        (cut("mean_shape", np.s_[:4]), "mean shape has the wrong shape"),
+        (cut("starts", np.s_[:0]), "starts"),
+        (lambda _, arrays: arrays.pop("stage1.offsets"), "lacks"),
+        (lambda header, _: header["contrast_groups"].update(stage0=48), "contrast groups"),
+        (lambda header, _: header.update(start_stages=3), "after the last stage"),
+        (lambda header, _: header["card"].update(mirror_pairs=[[0, 9]]), "mirror pairs"),
+    ],
+)
+def test_a_right_checksum_does_not_excuse_wrong_arrays(saved, change, cause):
+    with pytest.raises(ModelError, match=cause):
+        read_model(resealed(saved, change))
+
+
+def test_a_network_that_is_none_or_does_not_fit_is_refused():
+    with pytest.raises(ModelError, match="ONNX"):
+        Aligner(random_model(network=Network(b"junk", 64, 1.4)))
+    with pytest.raises(ModelError, match="does not fit"):
+        Aligner(replace(random_model(5), network=Aligner("face68").model.network))
+
+
+def test_a_failed_write_leaves_the_old_file(saved, tmp_path, monkeypatch):
+    path = tmp_path / "model.facepin"
+    path.write_bytes(b"old")
+
+    def disk_full(_):
+        raise OSError("disk full")
+
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(OSError, match="disk full"):
+        write_model(read_model(saved), path)
+    assert [(found.name, found.read_bytes()) for found in tmp_path.iterdir()] == [
+        (path.name, b"old")
+    ]
