@@ -1,6 +1,5 @@
 """How many labelled faces the detector finds, and how fast."""
 
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from facepin_trainer.datasets.dataset import bounds
 from peers.dlib_peer import PUBLISHED
 from peers.faces import read_faces
 
+HOG_WINDOW = 80
 CROWD_FACE_SIZES = (16, 24, 32, 48)
 
 
@@ -59,8 +59,8 @@ def speed_against_dlib(
 ) -> Iterator[tuple[str, str]]:
     hog, predictor = dlib.get_frontal_face_detector(), dlib.shape_predictor(str(PUBLISHED))
 
-    def ours(photo: Pixels) -> object:
-        faces = detector.detect(photo)
+    def ours(photo: Pixels, min_size: int | None = None) -> object:
+        faces = detector.detect(photo, min_size=min_size)
         return aligner.align(photo, faces.boxes, five_points=faces.five_points)
 
     def dlibs(photo: Pixels) -> object:
@@ -69,9 +69,11 @@ def speed_against_dlib(
     times = []
     for photo in [cv2.resize(photo, (640, 480)) for photo in photos] * 5:
         grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
-        times.append((seconds(ours, photo), seconds(dlibs, photo), seconds(dlibs, grey)))
-    mine, colour, grey = (statistics.median(column) * 1000 for column in zip(*times, strict=True))
+        runs = (ours, photo), (ours, photo, HOG_WINDOW), (dlibs, photo), (dlibs, grey)
+        times.append([seconds(*run) for run in runs])
+    mine, alike, colour, grey = np.median(times, axis=0) * 1000
     yield "Detect and align, 640 x 480", f"{mine:.1f} ms"
+    yield f"The same with `min_size={HOG_WINDOW}`, the size of dlib's window", f"{alike:.1f} ms"
     yield "dlib's HOG and predictor, not upsampled", f"{colour:.1f} ms ({colour / mine:.1f}x)"
     yield "The same, given a grey picture", f"{grey:.1f} ms ({grey / mine:.1f}x)"
 

@@ -13,6 +13,7 @@ from facepin.tracking import TrackedFace
 
 _SURE, _DOUBTFUL, _POINT, _INK = (0, 200, 120), (255, 90, 60), (255, 235, 60), (0, 0, 0)
 _DOUBTFUL_BELOW = 0.5
+_LARGEST_MARKS_AT = 1600  # pixels of face; marks grow with a face up to here
 _SHIFT = 4  # OpenCV draws between pixels in fixed point, with this many fraction bits
 _FONT = cv2.FontFace("sans")
 
@@ -30,7 +31,7 @@ def draw_faces(
     image = checked_image(image)[..., :3]
     canvas = image.repeat(3, axis=2) if image.shape[2] == 1 else image.copy()
     for face in faces:
-        size = min(float(np.ptp(face.landmarks, axis=0).max()), max(image.shape))
+        size = min(float(np.ptp(face.landmarks, axis=0).max()), max(image.shape), _LARGEST_MARKS_AT)
         weight = max(1, round(size / 200))
         colour = _DOUBTFUL if face.score is not None and face.score < _DOUBTFUL_BELOW else _SURE
         points = _fixed_point(face.landmarks)
@@ -44,7 +45,7 @@ def draw_faces(
         for point in points.tolist():
             cv2.circle(canvas, point, radius, _POINT, cv2.FILLED, cv2.LINE_AA, _SHIFT)
         label = f"#{face.id}" if isinstance(face, TrackedFace) else ""
-        text = label if face.score is None else f"{label} {face.score:.2f}".strip()
+        text = label if face.score is None else f"{label}  {face.score:.2f}".strip()
         if text:
             _draw_label(canvas, text, face.box[:2], max(11, round(size / 9)), colour)
     return canvas

@@ -1,5 +1,6 @@
 """One pass of the YuNet network over one picture."""
 
+import cv2
 import numpy as np
 
 from facepin.arrays import Floats, Pixels
@@ -17,19 +18,22 @@ class YuNet:
     def propose(self, image: Pixels, threshold: float) -> tuple[Floats, Floats]:
         """Overlapping candidates: (N, 7, 2) of two box corners and five points, and scores."""
         height, width = image.shape[:2]
-        padded_height, padded_width = (side + -side % _STRIDES[-1] for side in (height, width))
-        bgr = np.zeros((1, 3, padded_height, padded_width), np.float32)
-        bgr[0, :, :height, :width] = np.atleast_3d(image).transpose(2, 0, 1)[::-1]
+        below, beside = -height % _STRIDES[-1], -width % _STRIDES[-1]
+        padded = cv2.copyMakeBorder(image, 0, below, 0, beside, cv2.BORDER_CONSTANT)
+        planes = [padded] * 3 if padded.ndim == 2 else cv2.split(padded)[::-1]
+        bgr = np.stack(planes, dtype=np.float32)[None]
         outputs = self._session.run(_OUTPUTS, {"input": bgr})
 
-        points, scores = [], []
+        points, scores = [np.empty((0, 7, 2))], [np.empty(0, np.float32)]
         for index, stride in enumerate(_STRIDES):
             face, present, box, five = (output[0] for output in outputs[4 * index : 4 * index + 4])
             score = np.sqrt(face[:, 0] * present[:, 0])
             cells = np.flatnonzero(score >= threshold)
+            if not cells.size:
+                continue
             centre, half = box[cells, :2], np.exp(box[cells, 2:]) / 2
             offsets = np.hstack([centre - half, centre + half, five[cells]]).reshape(-1, 7, 2)
-            rows, columns = np.divmod(cells, padded_width // stride)
+            rows, columns = np.divmod(cells, padded.shape[1] // stride)
             points.append((np.column_stack([columns, rows])[:, None] + offsets) * stride)
             scores.append(score[cells])
         return np.concatenate(points, dtype=np.float32), np.concatenate(scores)
