@@ -158,7 +158,7 @@ def test_a_mistake_gets_one_line_and_changes_nothing(facepin, photos, command, c
 @needs_shared
 def test_images_without_a_row_go_to_the_detector(facepin):
     shutil.copy("photos/a.jpg", "photos/new.jpg")
-    detector = next((SHARED / "models").glob("*.onnx"))
+    detector = SHARED / "models/face_detection_yunet_2023mar.onnx"
     listed, detected, *_ = lines(facepin(f"{ALL} --detector {detector}")[1])
     assert listed["faces"][0]["box"] == list(SAMPLE_BOX)
     assert detected["faces"][0]["box"] == pytest.approx(SAMPLE_BOX, abs=20)
