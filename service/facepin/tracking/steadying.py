@@ -25,6 +25,9 @@ _JUMP = 8.0  # a difference this large is not noise, whatever the pixels say
 class Steadier:
     """One face's filter. For each frame, call `carry` and then `correct`."""
 
+    _before: Array  # the patch of the last frame
+    _points: Array  # in that patch
+
     def __init__(self, frame: Pixels, landmarks: Floats) -> None:
         self._variance = np.full(len(landmarks), _MODEL_NOISE**2)
         self._remember(frame, landmarks)
@@ -53,7 +56,7 @@ class Steadier:
         low, high = landmarks.min(axis=0), landmarks.max(axis=0)
         self._scale = _FACE_IN_PATCH / max(float((high - low).max()), 1)
         self._shift = _PATCH / 2 - self._scale * (low + high) / 2
-        self._points: Array = landmarks * self._scale + self._shift
+        self._points = landmarks * self._scale + self._shift
         self._before = self._patch(frame)
 
     def _in_frame(self, points: Array) -> Floats:
