@@ -15,21 +15,21 @@ from http_figures.wrk import drive
 
 OVERLOAD = 10
 CONNECTIONS = 800
-QUEUED = 300  # About so many connections wait for an answer at any time.
+QUEUED = 350  # About so many connections wait for an answer at any time.
 
 
 def overload(args: Namespace) -> list[dict[str, str]]:
-    """The small requests have 24 faces: wrk could not send ten times as many cheaper ones."""
-    photos = uploads.groups(args.photos, 6, 4, 19) + uploads.single_faces(
-        args.photos, 4000, 3000, 1
-    )
+    """The requests are costly ones: wrk could not send ten times as many cheap ones."""
+    groups = uploads.groups(args.photos, 6, 4, 19)
+    crowds = [uploads.Photo(photo.jpeg, photo.boxes * 12) for photo in groups[10:]]
+    photos = groups[:10] + crowds + uploads.single_faces(args.photos, 4000, 3000, 1)
     requests = [photo.request() for photo in photos]
     with processes.facepin(args.flags) as server, ThreadPoolExecutor(1) as pool:
         answers = [server.send(request).content for request in requests]
         capacity = drive(server, requests, 3).rate
         normal = statistics.median(_seconds(server.send, requests[0]) for _ in range(20))
-        # Half of a refused client's time goes on the pause, and the rest on its request.
-        pause = round(1000 * (CONNECTIONS - QUEUED) / (OVERLOAD * capacity) / 2)
+        # A refused client spends some of its time on the request, and the rest on the pause.
+        pause = round(1000 * (CONNECTIONS - QUEUED) / (OVERLOAD * capacity) * 0.6)
         load = pool.submit(
             drive, server, requests, args.seconds, CONNECTIONS, pause_ms=pause, answers=answers
         )
@@ -66,10 +66,10 @@ def _seconds(call, argument) -> float:
 
 
 def soak(args: Namespace) -> list[dict[str, str]]:
-    """All three forms, and one truncated image in 25."""
-    photos = uploads.single_faces(args.photos, 640, 480, 8)
+    """Thumbnails, to keep it short: in all three forms, and one in 25 truncated."""
+    photos = uploads.single_faces(args.photos, 160, 120, 8)
     requests = [photo.request(form) for photo in photos for form in ("raw", "multipart", "JSON")]
-    requests.append(uploads.Photo(photos[0].jpeg[:9000], photos[0].boxes).request())
+    requests.append(uploads.Photo(photos[0].jpeg[:2000], photos[0].boxes).request())
     rows, sent = [], 0
     with processes.facepin(args.flags) as server:
         for share in (0.05, 0.25, 0.5, 0.75, 1):
