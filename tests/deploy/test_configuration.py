@@ -1,0 +1,84 @@
+"""The files that must agree with the service and with each other."""
+
+import re
+import shutil
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from facepin.settings import PREFIX, Settings
+from stack import DEPLOY
+from support import ROOT
+
+
+def settings_of(variables):
+    """Fails on a variable that is not a setting, or has a bad value."""
+    values = {name.removeprefix(PREFIX).lower(): value for name, value in variables.items()}
+    return Settings(**{name: value for name, value in values.items() if value})
+
+
+def by_default(text):
+    return re.sub(r"\$\{\w+:-(.*?)\}", r"\1", text)
+
+
+@pytest.mark.parametrize(
+    ("lock", "extras"), [("service.lock", ["heic"]), ("trainer.lock", ["heic", "trainer"])]
+)
+def test_the_locks_satisfy_the_projects_dependencies(lock, extras):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = project["dependencies"] + [
+        line for extra in extras for line in project["optional-dependencies"][extra]
+    ]
+    pins = dict(re.findall(r"^(\S+)==(\S+)", (DEPLOY / "image" / lock).read_text(), re.MULTILINE))
+    for need in map(Requirement, wanted):
+        pin = pins.get(canonicalize_name(need.name))
+        assert pin and pin in need.specifier, f"{need}: run deploy/image/lock.sh"
+
+
+def test_compose_publishes_only_on_loopback_and_no_replica(compose):
+    ports = [port for service in compose.values() for port in service.get("ports", [])]
+    assert [by_default(port).split(":")[0] for port in ports] == ["127.0.0.1"] * 3
+    assert "ports" not in compose["facepin"]
+
+
+def test_compose_mounts_what_exists(compose):
+    mounts = [mount for service in compose.values() for mount in service.get("volumes", [])]
+    sources = [ROOT / mount.split(":")[0] for mount in mounts if mount.startswith(".")]
+    assert sources
+    assert all(source.exists() for source in sources)
+
+
+def test_compose_waits_for_the_drain(compose):
+    replica = compose["facepin"]
+    settings = settings_of({name: by_default(v) for name, v in replica["environment"].items()})
+    grace = int(replica["stop_grace_period"].removesuffix("s"))
+    assert settings.drain_delay + settings.drain_timeout < grace
+
+
+def test_kubernetes_waits_for_the_drain():
+    deployment = yaml.safe_load((DEPLOY / "kubernetes/deployment.yaml").read_text())
+    pod = deployment["spec"]["template"]["spec"]
+    settings = settings_of(
+        {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
+    )
+    assert settings.drain_delay + settings.drain_timeout < pod["terminationGracePeriodSeconds"]
+
+
+def test_the_gateways_limits_match_the_services():
+    def number(pattern):
+        return int(re.search(pattern, (DEPLOY / "gateway/nginx.conf").read_text(), re.DOTALL)[1])
+
+    settings = Settings()
+    assert number(r"client_max_body_size (\d+)m") * 2**20 == settings.max_body_bytes
+    assert number(r"client_body_timeout (\d+)s") == settings.read_timeout
+    assert number(r"proxy_read_timeout (\d+)s") > settings.read_timeout
+    assert number(r"upstream pooled .*? keepalive_timeout (\d+)s") < settings.keep_alive
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose on PATH")
+def test_compose_accepts_the_file():
+    subprocess.run(["docker-compose", "config", "--quiet"], cwd=ROOT, check=True)
