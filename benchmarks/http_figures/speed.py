@@ -19,6 +19,8 @@ def compare(args: Namespace) -> list[dict[str, str]]:
     ]
     rows = []
     with processes.baseline() as theirs, processes.facepin(args.flags) as ours:
+        for server in (theirs, ours):  # A fresh fork first has to copy the pages that it writes to.
+            drive(server, [photo.request() for photo in one_face], 1)
         for name, photos, form in cases:
             requests = [photo.request(form) for photo in photos]
             size = statistics.mean(len(photo.jpeg) for photo in photos)
