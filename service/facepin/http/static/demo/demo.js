@@ -6,6 +6,8 @@ import { Webcam } from "./webcam.js";
 
 const SAMPLE_BOX = [178, 74, 270, 172];
 const CROP_SIZE = 288;
+// With no detector, webcam frames try these shares of the picture in turn, until a face fits.
+const TRIAL_SIZES = [0.4, 0.5, 0.32, 0.62];
 
 const $ = (id) => document.getElementById(id);
 const webcam = new Webcam();
@@ -162,11 +164,13 @@ function setLive(live) {
 }
 
 function stream() {
+  let trials = 0;
+  const trialBox = () => overlay.centralBox(TRIAL_SIZES[trials++ % TRIAL_SIZES.length]);
   showFaces([]);
   webcam.stream(options(), {
     nextBox() {
       const lost = !state.faces.length && !state.service.detector;
-      const box = state.newBox ?? (lost ? overlay.centralBox() : null);
+      const box = state.newBox ?? (lost ? trialBox() : null);
       state.newBox = null;
       return box;
     },

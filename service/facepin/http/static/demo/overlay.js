@@ -16,8 +16,8 @@ export function setSize(newWidth, newHeight) {
   overlay.replaceChildren();
 }
 
-export function centralBox() {
-  const half = Math.min(width, height) / 4;
+export function centralBox(share = 0.5) {
+  const half = (Math.min(width, height) * share) / 2;
   return [width / 2 - half, height / 2 - half, width / 2 + half, height / 2 + half].map(Math.round);
 }
 
