@@ -145,7 +145,7 @@ def print_scores(
         ]
         good = np.array(errors) <= metrics.FAILURE_THRESHOLD
         nothing, under_mask = measure(aligner, no_faces)[1], measure(aligner, covered)[2]
-        plain, is_good = scores[0], good[0]
+        (_, plain, bare), is_good = results[0][0], good[0]
         columns[aligner.name] = {
             f"AUC, faces against {len(nothing)} background boxes": auc(plain, nothing),
             "AUC, good against failed fits": auc(plain[is_good], plain[~is_good]),
@@ -154,7 +154,7 @@ def print_scores(
             "Failed fits that do": f"{(plain[~is_good] >= 0.5).mean():.0%}",
             "Background boxes that do": f"{(nothing >= 0.5).mean():.1%}",
             "Upside-down faces that do": f"{(measure(aligner, upside_down)[1] >= 0.5).mean():.1%}",
-            "Mean score of nose and mouth points, bare": f"{results[0][0][2][:, NOSE_AND_MOUTH].mean():.2f}",
+            "Mean score of nose and mouth points, bare": f"{bare[:, NOSE_AND_MOUTH].mean():.2f}",
             "The same under a mask": f"{under_mask[:, NOSE_AND_MOUTH].mean():.2f}",
             "Eye and brow points above that mask": f"{under_mask[:, EYES_AND_BROWS].mean():.2f}",
         }

@@ -1,4 +1,4 @@
-"""The cascade in plain NumPy, as docs/model-format.md describes it, to check the kernels against."""
+"""The cascade in plain NumPy, as docs/model-format.md describes it."""
 
 import numpy as np
 

@@ -37,16 +37,12 @@ class Fits:
     point_scores: Floats | None = None
 
     def faces(self) -> list[Face]:
-        scores, point_scores = self.scores, self.point_scores
-        return [
-            Face(
-                self.boxes[face],
-                self.landmarks[face],
-                None if scores is None else scores.item(face),
-                None if point_scores is None else point_scores[face],
-            )
-            for face in range(len(self.boxes))
-        ]
+        faces = []
+        for face in range(len(self.boxes)):
+            score = None if self.scores is None else self.scores.item(face)
+            by_point = None if self.point_scores is None else self.point_scores[face]
+            faces.append(Face(self.boxes[face], self.landmarks[face], score, by_point))
+        return faces
 
 
 class Aligner:

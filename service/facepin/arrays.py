@@ -11,6 +11,8 @@ Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Pixels = NDArray[np.uint8]
 
+_LONGEST_SIDE = 2**24  # float32 counts pixels exactly up to here
+
 
 def checked_image(image: Pixels) -> Pixels:
     """A view with a channel axis."""
@@ -18,8 +20,9 @@ def checked_image(image: Pixels) -> Pixels:
         kind = getattr(image, "dtype", type(image).__name__)
         raise ImageError(f"the image must be a NumPy array of uint8, not {kind}")
     view = image[:, :, None] if image.ndim == 2 else image
-    if view.ndim != 3 or view.shape[2] not in (1, 3, 4) or not 0 < max(view.shape) < 2**24:
+    height, width, channels = view.shape if view.ndim == 3 else (0, 0, 0)
+    if channels not in (1, 3, 4):
         raise ImageError(f"the image must be HxW grey or HxWx3 RGB, not {image.shape}")
-    if not view.size:
-        raise ImageError(f"the image has no pixels: its shape is {image.shape}")
+    if not (0 < height < _LONGEST_SIDE and 0 < width < _LONGEST_SIDE):
+        raise ImageError(f"the image has no pixels, or too many: its shape is {image.shape}")
     return view

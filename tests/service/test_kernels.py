@@ -47,7 +47,7 @@ def test_the_kernel_agrees_with_the_reference(
         judged=False,
         stage={"depth": depth, "trees": trees, "probes": probes[0], "contrast_group": probes[1]},
         convention=convention,
-        starts=np.float32([1, 0, 0, 0] + rng.normal(0, 0.05, (starts, 4))),
+        starts=np.float32(rng.normal((1, 0, 0, 0), 0.05, (starts, 4))),
         start_stages=1,
     )
     if anchors_in_runs:

@@ -34,13 +34,26 @@ _AS_PUBLISHED: Values = {
     "depth": 5,
 }
 
+# Small draws keep a forest's trees different from one another.
+_LBF: Values = {"method": "lbf", "ridge_passes": 4, "candidates": 96, "tree_samples": 3000}
+
 PRESETS: dict[str, Values] = {
     "ert": {},
     "ert-quick": {"stages": 7, "trees": 272, "views": 5, "components": 31, "shrinkage": 0.2}
     | {"candidates": 96, "tree_samples": 16000, "point_judge_trees": 1},
-    "lbf": {"method": "lbf", "ridge_passes": 4},
-    "lbf-fast": {"method": "lbf", "ridge_passes": 4},
-    "network": {"network_samples": 5_000_000, "validation": 0.06},
+    "lbf": _LBF
+    | {"stages": 10, "trees": 680, "probes": 32, "views": 18, "ridge_passes": 5}
+    | {"starts": 3, "start_stages": 10},
+    "lbf-fast": _LBF
+    | {"stages": 7, "trees": 204, "components": 31, "first_radius": 0.26, "last_radius": 0.07}
+    | {"views": 20, "ridge": 25.0, "judge_trees": 52}
+    # So small a model has no room for much variety.
+    | {"occlusion": 0.08, "lighting": 0.5, "low_quality": 0.1, "deformation": 0.4},
+    "network": {"network_samples": 5_000_000, "validation": 0.06, "detector_boxes": 0.5}
+    | {"stages": 4, "trees": 340, "probes": 32, "first_radius": 0.09, "last_radius": 0.045}
+    | {"first_components": 63, "candidates": 256, "shrinkage": 0.25, "views": 40}
+    | {"tree_samples": 80000, "occlusion": 0.12, "lighting": 0.7, "low_quality": 0.15}
+    | {"deformation": 0.5, "rare_shapes": 0.7},
     "ert-paper": _AS_PUBLISHED
     | {"splits": "shape", "stages": 10, "trees": 500, "depth": 5, "probes": 400, "candidates": 20}
     | {"pair_prior": 0.1, "shrinkage": 0.1, "ridge_passes": 0},

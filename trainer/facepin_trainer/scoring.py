@@ -34,7 +34,7 @@ def add_scores(model: Model, data: TrainingData, settings: Settings) -> Model:
     changes = {"method": "ert", "splits": "point", "averaged_trees": 1, "local_probes": True}
     judging = settings.model_copy(
         update=changes
-        | {"probes": 32, "depth": _DEPTH, "candidates": 128, "refine_thresholds": True}
+        | {"probes": 16, "depth": _DEPTH, "candidates": 128, "refine_thresholds": True}
         | {"shrinkage": 0.3, "ridge": 5.0, "ridge_passes": 2, "normalise_contrast": True}
         | {"view_starts": 2, "tree_share": 1.0, "occlusion": 0.4}
     )

@@ -30,6 +30,9 @@ from facepin_trainer.settings import Settings
 from facepin_trainer.splitting import split
 from facepin_trainer.validation import Validator
 
+# Trees after a network look only nearby, so less of a photo has to be decoded.
+_NETWORK_REACH = 0.3
+
 
 def train(
     dataset: Dataset,
@@ -65,7 +68,7 @@ def train(
                 network = train_network(
                     model, data, next(iter(extras), None), settings, checkpoint.network_path
                 )
-                model = replace(model, network=network)
+                model = replace(model, network=network, reach=_NETWORK_REACH)
         validator = Validator(data, settings)
         model = _grow(model, data, settings, validator, checkpoint)
         _say("Learning to score fits.")

@@ -26,9 +26,10 @@ class Inspection(NamedTuple):
 class Cascade:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._packed = pack(model)
+        packed = pack(model)
+        self._packed = tuple(packed)
         self._stages = [stage for stage in (*model.stages, model.judge, model.point_judge) if stage]
-        self._mean_start = self._packed.mean_shape[None]
+        self._mean_start = packed.mean_shape[None]
         self._session = open_session(model.network.graph) if model.network else None
         if self._session:
             self._check_network()
@@ -44,7 +45,7 @@ class Cascade:
         crops = np.empty((len(places), 1, network.size, network.size), np.float32)
         kernels.cut_crops(image, places, network.span, crops)
         shapes: Floats = self._session.run([NETWORK_OUTPUT], {NETWORK_INPUT: crops})[0]
-        return shapes.reshape(len(places), *self._packed.mean_shape.shape)
+        return shapes.reshape(len(places), *self.model.mean_shape.shape)
 
     def run(
         self, image: Pixels, places: Floats, starts: Floats, stage_count: int | None = None
@@ -55,7 +56,7 @@ class Cascade:
         """
         judged = stage_count is None and self.model.judge is not None
         count = len(self.model.stages) if stage_count is None else stage_count
-        landmarks = np.empty((len(places), len(self._packed.mean_shape), 2), np.float32)
+        landmarks = np.empty((len(places), len(self.model.mean_shape), 2), np.float32)
         verdicts = np.empty((len(places), EVIDENCE + 1), np.float32)
         kernels.run_cascade(image, places, self._packed, count, judged, starts, landmarks, verdicts)
         return landmarks, verdicts if judged else None

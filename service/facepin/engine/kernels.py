@@ -42,12 +42,12 @@ RAMP = np.arange(LANES, dtype=np.float32)
 _IMAGE = types.Array(types.uint8, 3, "A", readonly=True)
 _F1, _F2, _F3 = (types.Array(types.float32, dims, "C") for dims in (1, 2, 3))
 _BYTES = types.uint8[:, ::1]
-_PACKED = types.NamedTuple(
+# A Packed is passed as a plain tuple, whose type numba recognises a microsecond sooner.
+_PACKED = types.Tuple(
     (
         *(from_dtype(STAGE_ENTRY)[::1], types.uint16[::1], _F2, types.int32[::1], types.int8[::1]),
         *(_F1, _F2, _F2, _F1, types.int64, types.int64),
-    ),
-    Packed,
+    )
 )
 
 
@@ -395,7 +395,7 @@ def _log_distance(shape: Floats, other: Floats, a: Any, b: Any) -> float:
 def run_cascade(
     image: Pixels,
     places: Floats,
-    model: Packed,
+    packed: Any,
     stage_count: int,
     judged: bool,
     start_shapes: Floats,
@@ -406,6 +406,7 @@ def run_cascade(
 
     If `judged`, the stage after the last fills `verdicts` with the evidence and then the score.
     """
+    model = Packed(*packed)
     workspace = _workspace(model)
     outputs = workspace.outputs
     points = len(model.mean_shape)
@@ -453,7 +454,7 @@ def run_cascade(
 def inspect_stage(
     image: Pixels,
     places: Floats,
-    model: Packed,
+    packed: Any,
     index: int,
     shapes: Floats,
     pixels: Pixels,
@@ -461,6 +462,7 @@ def inspect_stage(
     outputs: Floats,
 ) -> None:
     """What one stage sees, reaches and says at each of `shapes`, which are in box units."""
+    model = Packed(*packed)
     workspace = _workspace(model)
     values, rows, said = workspace.values, workspace.rows, workspace.outputs
     stage = model.table[index]
@@ -486,6 +488,7 @@ def cut_crops(image: Pixels, places: Floats, span: float, crops: Floats) -> None
     ramp = load(RAMP, 0)
     for face in range(len(places)):
         place, window = places[face], _window(image, places[face])
+        _prefetch_face(image, place)
         xx, xy, yx, yy = place[0] * step, place[1] * step, place[3] * step, place[4] * step
         sums = squares = splat(0)
         for row in range(size):

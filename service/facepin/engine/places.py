@@ -11,7 +11,7 @@ WINDOW = slice(6, 10)
 
 def from_boxes(model: Model, boxes: Floats) -> Floats:
     places = np.empty((len(boxes), kernels.PLACE_SIZE), np.float32)
-    kernels.place_boxes(boxes, model.reach, model.convention.value, places)
+    kernels.place_boxes(boxes, model.reach, int(model.convention), places)
     return places
 
 
