@@ -9,7 +9,7 @@ from facepin_trainer.quantise import quantise_leaves
 
 
 def random_stage(rng, points, outputs, trees=12, depth=3, probes=64, contrast_group=16, step=0.004):
-    nodes = rng.integers(0, min(probes, 2048), (trees, 2**depth - 1, 3)).astype(np.int16)
+    nodes = rng.integers(0, probes, (trees, 2**depth - 1, 3)).astype(np.int16)
     nodes[..., 2] = rng.integers(-30, 30, nodes.shape[:2])
     leaves = rng.normal(0, step, (trees, 2**depth, outputs)).astype(np.float32)
     return Stage(

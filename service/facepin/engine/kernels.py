@@ -19,20 +19,22 @@ from facepin.engine.lanes import (
     load,
     prefetch,
     splat,
+    square_root,
     store,
     store_addresses,
     total,
     where_above,
 )
-from facepin.engine.packing import CACHE_LINE, PROBE_MASK, STAGE_ENTRY, TREES_ABREAST, Packed
-from facepin.model.arrays import EVIDENCE, JUDGE_OUTPUTS, PROBE_BITS, Convention
+from facepin.engine.packing import CACHE_LINE, STAGE_ENTRY, Packed
+from facepin.model.arrays import EVIDENCE, JUDGE_OUTPUTS, Convention
 
 PLACE_SIZE = 10
 MAX_BOX_SIDE = 1e9
 CONTRAST = 40.0  # grey levels for one standard deviation of a normalised group
 LOCAL_CONTRAST = 0.8  # the weight of a group's own variance, against the whole face's
 NOISE_VARIANCE = 4.0
-_SMALL_FACE = 128
+_SMALL_FACE = 128  # pixels from the centre to the edge
+_TREES_ABREAST = 64
 
 _DLIB, _OPENCV = int(Convention.DLIB), int(Convention.OPENCV)
 _f32, _index = np.float32, np.uint64  # unsigned indices skip numba's test for negative ones
@@ -45,7 +47,7 @@ _BYTES = types.uint8[:, ::1]
 # A Packed is passed as a plain tuple, whose type numba recognises a microsecond sooner.
 _PACKED = types.Tuple(
     (
-        *(from_dtype(STAGE_ENTRY)[::1], types.uint16[::1], _F2, types.int32[::1], types.int8[::1]),
+        *(from_dtype(STAGE_ENTRY)[::1], types.uint16[::1], _F2, types.int16[::1], types.int8[::1]),
         *(_F1, _F2, _F2, _F1, types.int64, types.int64),
     )
 )
@@ -233,72 +235,66 @@ def _sample(
 @inlined
 def _normalise(values: Pixels, count: int, group: int, moments: Floats) -> None:
     """Give each group of probes the same brightness and nearly the same contrast."""
-    groups, share = count // group, _f32(1 / group)
+    groups, share, gains = count // group, _f32(1 / group), moments.shape[1]
     face_variance = _f32(0)
     for index in range(groups):
         sums = squares = splat(0)
-        for first in range(index * group, (index + 1) * group, LANES):
-            pixels = load(values, first)
+        for step in range(0, group, LANES):
+            pixels = load(values, index * group + step)
             sums, squares = sums + pixels, squares + pixels * pixels
         mean = total(sums) * share
-        moments[0, index], moments[1, index] = mean, total(squares) * share - mean * mean
-        face_variance += moments[1, index]
-    floor = _f32((1 - LOCAL_CONTRAST) * face_variance / groups + NOISE_VARIANCE)
+        variance = total(squares) * share - mean * mean
+        moments[0, _index(index)], moments[1, _index(index)] = mean, variance
+        face_variance += variance
+    floor = splat((1 - LOCAL_CONTRAST) * face_variance / groups + NOISE_VARIANCE)
+    for first in range(gains, gains + groups, LANES):
+        spreads = square_root(splat(LOCAL_CONTRAST) * load(moments, first) + floor)
+        store(moments, first, splat(CONTRAST) / spreads)
     for index in range(groups):
-        variance = _f32(LOCAL_CONTRAST) * moments[1, index] + floor
-        mean, gain = splat(moments[0, index]), splat(_f32(CONTRAST) / np.sqrt(variance))
-        for first in range(index * group, (index + 1) * group, LANES):
-            level = (load(values, first) - mean) * gain + splat(128)
-            store(values, first, clamp_lanes(level, splat(0), splat(255)))
+        mean, gain = splat(moments[0, _index(index)]), splat(moments[1, _index(index)])
+        for step in range(0, group, LANES):
+            level = (load(values, index * group + step) - mean) * gain + splat(128)
+            store(values, index * group + step, clamp_lanes(level, splat(0), splat(255)))
 
 
 @inlined
-def child(nodes: Array, root: int, node: int, values: Pixels, first_value: int) -> int:
-    """One step down a tree of packed nodes, counted from 1 at nodes[root + 1]; it has no branch."""
-    test = np.int64(nodes[_index(root + node)])
-    a = np.int64(values[_index(first_value + (test & PROBE_MASK))])
-    b = np.int64(values[_index(first_value + (test >> PROBE_BITS & PROBE_MASK))])
-    return int(2 * node + (a - b > test >> 2 * PROBE_BITS))
+def child(nodes: Array, node: Any, values: Pixels, first_value: Any) -> Any:
+    """One step down in a heap of nodes (see packing.py), with no branch to mispredict."""
+    at = _index(3) * node
+    a = np.int32(values[first_value + np.uint16(nodes[at])])
+    b = np.int32(values[first_value + np.uint16(nodes[at + _index(1)])])
+    return node + node + _index(a - b > nodes[at + _index(2)])
 
 
-@inlined
-def _note_leaf(model: Packed, stage: Any, depth: int, tree: int, node: int, rows: Array) -> None:
-    row = stage.first_leaf + (((tree - 1) << depth) + node) * stage.width
-    rows[_index(tree)] = row
-    # Leaves are rarely in the cache: fetch them while the other trees are walked.
-    prefetch(model.leaves, row)
-    if stage.width > CACHE_LINE:
-        prefetch(model.leaves, row + CACHE_LINE)
-        prefetch(model.leaves, row + stage.width - 1)
-
-
-@inlined
-def _walk_trees(model: Packed, stage: Any, depth: int, values: Pixels, rows: Array) -> None:
-    """Four trees at a time, so that one's loads overlap the others'."""
-    nodes, size = model.nodes, 1 << depth
-    for tree in range(0, stage.trees, TREES_ABREAST):
-        root = stage.first_node + tree * size
-        first, second = nodes[_index(root)], nodes[_index(root + size)]
-        third, fourth = nodes[_index(root + 2 * size)], nodes[_index(root + 3 * size)]
-        a = b = c = d = 1
-        for _ in range(depth):
-            a = child(nodes, root, a, values, first)
-            b = child(nodes, root + size, b, values, second)
-            c = child(nodes, root + 2 * size, c, values, third)
-            d = child(nodes, root + 3 * size, d, values, fourth)
-        _note_leaf(model, stage, depth, tree, a, rows)
-        _note_leaf(model, stage, depth, tree + 1, b, rows)
-        _note_leaf(model, stage, depth, tree + 2, c, rows)
-        _note_leaf(model, stage, depth, tree + 3, d, rows)
+@subroutine
+def _walk_trees(
+    nodes: Array, leaves: Array, trees: int, depth: int, width: int, values: Pixels, rows: Array
+) -> None:
+    """Level by level, so that the trees' loads overlap. Notes where each tree's leaf begins."""
+    zero, first_leaf = _index(0), _index(trees << depth)
+    for first in range(0, trees, _TREES_ABREAST):
+        abreast = range(_index(first), _index(min(first + _TREES_ABREAST, trees)))
+        for tree in abreast:
+            rows[tree] = child(nodes, _index(trees) + tree, values, zero)
+        for _ in range(depth - 1):
+            for tree in abreast:
+                rows[tree] = child(nodes, rows[tree], values, zero)
+        # Leaves are rarely in the cache: fetch them while the next trees are walked.
+        for tree in abreast:
+            rows[tree] = (rows[tree] - first_leaf) * _index(width)
+            prefetch(leaves, rows[tree])
+        for line in range(CACHE_LINE, width + CACHE_LINE // 2, CACHE_LINE):
+            for tree in abreast:
+                prefetch(leaves, rows[tree] + _index(min(line, width - 1)))
 
 
 @inlined
 def _add_leaves(model: Packed, stage: Any, rows: Array, sums: Floats, outputs: Floats) -> None:
-    leaves, basis, width = model.leaves, model.basis, stage.width
+    leaves, basis, width = model.leaves[stage.first_leaf :], model.basis, stage.width
     for column in range(0, width, 2 * LANES):
         low = high = splat(0)
         for tree in range(stage.trees):
-            row = rows[tree]
+            row = np.int64(rows[_index(tree)])
             factor = splat(leaves[_index(row + width - 1)])
             low += load(leaves, row + column) * factor
             high += load(leaves, row + column + LANES) * factor
@@ -318,13 +314,13 @@ def _add_leaves(model: Packed, stage: Any, rows: Array, sums: Floats, outputs: F
 def _workspace(model: Packed) -> Any:
     probes = trees = columns = 0
     for stage in model.table:
-        probes, trees = max(probes, stage.probes + LANES), max(trees, stage.trees + TREES_ABREAST)
+        probes, trees = max(probes, stage.probes + LANES), max(trees, stage.trees)
         columns = max(columns, stage.width, stage.outputs)
     return _Workspace(
         np.empty((2, probes), _f32),
         np.empty(probes, np.int64),
         np.empty(3 * probes, np.uint8),
-        np.empty(trees, np.int64),
+        np.empty(trees, _index),
         np.empty(columns, _f32),
         np.empty(columns, _f32),
     )
@@ -339,15 +335,15 @@ def _run_stage(
     stage = model.table[index]
     a, b = _similarity(model.mean_shape, shape, model.convention)
     _sample(image, place, model, stage, shape, (a, b), work)
-    if stage.contrast_group:
+    # The usual sizes are spelt out, so that the compiler unrolls their loops.
+    if stage.contrast_group == 16:
+        _normalise(values, stage.probes, 16, work.spots)
+    elif stage.contrast_group == 32:
+        _normalise(values, stage.probes, 32, work.spots)
+    elif stage.contrast_group:
         _normalise(values, stage.probes, stage.contrast_group, work.spots)
-    # A constant depth lets the compiler unroll the walk.
-    if stage.depth == 4:
-        _walk_trees(model, stage, 4, values, rows)
-    elif stage.depth == 5:
-        _walk_trees(model, stage, 5, values, rows)
-    else:
-        _walk_trees(model, stage, stage.depth, values, rows)
+    nodes, leaves = model.nodes[stage.first_node :], model.leaves[stage.first_leaf :]
+    _walk_trees(nodes, leaves, stage.trees, stage.depth, stage.width, values, rows)
     _add_leaves(model, stage, rows, work.sums, work.outputs)
     return a, b
 
@@ -471,7 +467,7 @@ def inspect_stage(
         for probe in range(stage.probes):
             pixels[face, probe] = values[probe]
         for tree in range(stage.trees):
-            leaves[face, tree] = (rows[tree] - stage.first_leaf) // stage.width % (1 << stage.depth)
+            leaves[face, tree] = np.int64(rows[tree]) // stage.width % (1 << stage.depth)
         for output in range(outputs.shape[1]):
             outputs[face, output] = said[output]
 

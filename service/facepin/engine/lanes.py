@@ -141,6 +141,14 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def square_root(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, args)
+
+    return _lanes(_lanes), emit
+
+
+@intrinsic
 def where_above(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
     """`chosen` in the lanes where left > right, and `otherwise` in the rest."""
 

@@ -8,11 +8,9 @@ import numpy as np
 
 from facepin.arrays import Array, Floats
 from facepin.engine.lanes import LANES
-from facepin.model.arrays import PROBE_BITS, Model
+from facepin.model.arrays import Model
 
 CACHE_LINE = 64
-TREES_ABREAST = 4
-PROBE_MASK = (1 << PROBE_BITS) - 1
 
 STAGE_ENTRY = np.dtype(
     [
@@ -56,9 +54,7 @@ def pack(model: Model) -> Packed:
     runs = [_padded(stage.anchors).reshape(-1, LANES) for stage in stages]
     table["anchors_in_runs"] = [(run == run[:, :1]).all() for run in runs]
     anchors, table["first_probe"] = _join(runs, np.int16)
-    nodes, table["first_node"] = _join(
-        [_padded(pack_nodes(stage.nodes), TREES_ABREAST) for stage in stages], np.int32
-    )
+    nodes, table["first_node"] = _join([as_heap(stage.nodes) for stage in stages], np.int16)
     leaves, table["first_leaf"] = _join([stage.leaves for stage in stages], np.int8)
     basis, table["first_basis"] = _join(
         [basis.reshape(len(basis), -1, LANES).swapaxes(0, 1) for basis in bases], np.float32
@@ -79,17 +75,16 @@ def pack(model: Model) -> Packed:
     )
 
 
-def pack_nodes(nodes: Array) -> Array:
-    """int32 (trees, 2**depth): a tree's lowest probe, then its nodes, which count from that."""
-    a, b, threshold = nodes.astype(np.int32).transpose(2, 0, 1)
-    lowest = np.minimum(a, b).min(axis=1, keepdims=True)
-    tests = (a - lowest) | (b - lowest) << PROBE_BITS | threshold << 2 * PROBE_BITS
-    return np.concatenate([lowest, tests], axis=1)
+def as_heap(nodes: Array) -> Array:
+    """All trees in one heap: the roots are at `trees` onwards, and n leads to 2n or 2n + 1."""
+    depth = nodes.shape[1].bit_length()
+    levels = [nodes[:, 2**level - 1 : 2 ** (level + 1) - 1] for level in range(depth)]
+    return np.concatenate([level.reshape(-1, 3) for level in (levels[0], *levels)])
 
 
-def _padded(rows: Array, step: int = LANES) -> Array:
-    """With the last row repeated until the count is a multiple of `step`."""
-    return np.concatenate([rows, np.repeat(rows[-1:], -len(rows) % step, axis=0)])
+def _padded(rows: Array) -> Array:
+    """With the last row repeated until the rows fill whole vectors."""
+    return np.concatenate([rows, np.repeat(rows[-1:], -len(rows) % LANES, axis=0)])
 
 
 def aligned_zeros(shape: Sequence[int], dtype: type) -> Array:

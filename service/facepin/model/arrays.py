@@ -14,8 +14,6 @@ from facepin.model.card import ModelCard
 
 MAX_DEPTH = 8
 MAX_PROBES = 32767
-PROBE_BITS = 11
-MAX_THRESHOLD = 511
 MAX_STARTS = 16
 MAX_NETWORK_SIZE = 256
 GROUP_STEP = 16
@@ -86,12 +84,6 @@ class Stage:
         _require_array("basis", self.basis, np.float32, width, None)
         tested = self.nodes[..., :2]
         _require(((tested >= 0) & (tested < probes)).all(), "a node tests a probe that is absent")
-        _require(
-            (np.ptp(tested, axis=(1, 2)) < 2**PROBE_BITS).all(),
-            f"the probes of one tree lie {2**PROBE_BITS} or more apart",
-        )
-        thresholds = self.nodes[..., 2].astype(np.int32)
-        _require((abs(thresholds) <= MAX_THRESHOLD).all(), f"a threshold is beyond {MAX_THRESHOLD}")
         group = self.contrast_group
         _require(
             group == 0 or (group > 0 and group % GROUP_STEP == 0 and probes % group == 0),

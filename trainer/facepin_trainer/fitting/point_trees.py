@@ -8,7 +8,7 @@ from facepin.arrays import Array, Floats, Pixels
 from facepin.engine.compiler import compiled, inlined
 from facepin.engine.kernels import child
 from facepin.engine.lanes import LANES, load, splat, store, where_above
-from facepin.engine.packing import pack_nodes
+from facepin.engine.packing import as_heap
 from facepin_trainer.fitting.problem import FULL_WEIGHT, Forest, Problem
 from facepin_trainer.settings import Settings
 
@@ -31,7 +31,7 @@ def grow_point_tree(
         pixels, problem.residuals[block], problem.weights[block], columns, chosen, rows, targets
     )
     _grow(rows, targets, draws, settings.refine_thresholds, nodes, _scratch(count, len(nodes)))
-    _walk(pack_nodes(nodes[None])[0], settings.depth, pixels, forest.reached[tree])
+    _walk(as_heap(nodes[None]).reshape(-1), settings.depth, pixels, forest.reached[tree])
     nodes[:, :2] += group * pixels.shape[1]
 
 
@@ -141,6 +141,8 @@ def _walk(tree: Array, depth: int, pixels: Pixels, reached: Pixels) -> None:
         batch.fill(0)
         for level in range(depth):
             for sample in range(len(batch)):
-                start = (first + sample) * probes + tree[0]
-                node = child(tree, 0, (1 << level) + batch[sample], values, start)
-                batch[sample] = node - (2 << level)
+                node, start = (
+                    _index((1 << level) + batch[sample]),
+                    _index((first + sample) * probes),
+                )
+                batch[sample] = child(tree, node, values, start) - _index(2 << level)

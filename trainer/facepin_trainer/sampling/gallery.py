@@ -21,7 +21,7 @@ from facepin_trainer.workers import in_parallel
 
 CROP_REACH = 1.1  # from the box's centre, in box sides
 NATIVE_SLACK = 1.5  # a crop up to this much finer than a view is kept as it is
-_SHUT, _SHUT_EMPHASIS = 0.16, 2.5  # the first is an eye aspect ratio
+_SHUT, _SHUT_EMPHASIS = 0.16, 3.0  # the first is an eye aspect ratio
 
 CROP = np.dtype(
     [("first", "i8"), ("width", "i8"), ("height", "i8"), ("x", "f4"), ("y", "f4"), ("side", "f4")]
