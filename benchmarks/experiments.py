@@ -84,6 +84,8 @@ class Laboratory:
             rng, gallery = np.random.default_rng(0), self._data.training
             gallery = gallery.subset(np.flatnonzero(rng.random(len(gallery.shapes)) < share))
             gallery.shapes[rng.random(gallery.shapes.shape) < missing] = complex(np.nan, np.nan)
+            if not settings.rare_shapes:
+                gallery.emphasis[:] = 1
             data = replace(self._data, training=gallery)
             *_, model = grow_cascade(Model(self._card, data.mean_shape(), ()), data, settings)
             record.parent.mkdir(parents=True, exist_ok=True)

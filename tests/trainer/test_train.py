@@ -11,7 +11,9 @@ from facepin import Aligner, read_image
 from facepin.model.file import read_model
 from facepin.pts import format_pts
 from facepin_trainer import memory, training
+from facepin_trainer.datasets import read_dataset
 from facepin_trainer.presets import PRESETS
+from facepin_trainer.sampling.views import Studio
 from facepin_trainer.settings import Settings
 from support import ROOT
 from toy_data import draw_leaves, trainer
@@ -191,6 +193,22 @@ def test_a_start_network_learns_and_survives_export(leaves, unseen, tmp_path, ca
     train(capsys, leaves, tmp_path / "plain", "--stages", 1)
     errors = error_by_stage(tmp_path / "m", unseen)
     assert errors[-1] < errors[0] < 0.75 * error_by_stage(tmp_path / "plain", unseen)[0]
+
+
+def test_emphasised_images_are_drawn_three_times_as_often(leaves, tmp_path, capsys):
+    settings = Settings(validation=0, rare_shapes=0)
+    dataset = read_dataset([leaves])
+    data = training.load_data(dataset, settings, None, {"leaf7.jpg"})
+    drawn, _ = Studio(data.training, None, settings).schedule(np.random.default_rng(0), 520)
+    counts = dict(zip((s.image.stem for s in dataset.samples), np.bincount(drawn), strict=True))
+    assert (counts["leaf7"], counts["leaf8"]) == (30, 10)
+
+    names = tmp_path / "names.csv"
+    names.write_text("file;age\r\nphotos\\LEAF7.JPG;70\r\n")
+    train(capsys, leaves, tmp_path / "m", "--emphasise", names, "--stages", 1)
+    names.write_text("absent.jpg\n")
+    status, _, err = trainer(capsys, "train", leaves, "--out", tmp_path / "m", "--emphasise", names)
+    assert status == 1 and "none of the images" in err
 
 
 def test_every_setting_is_documented():

@@ -28,7 +28,8 @@ class Checkpoint:
             )
 
         self._folder = folder
-        self._model_path = path("model-{}.facepin", settings.model_dump_json())
+        emphasis = galleries[0].emphasis.tobytes().hex()
+        self._model_path = path("model-{}.facepin", settings.model_dump_json() + emphasis)
         shaping = settings.model_dump_json(include=_NETWORK_SETTINGS)
         self.network_path = path("network-{}.pt", f"{shaping}{settings.detector_boxes > 0}")
         folder.mkdir(exist_ok=True)

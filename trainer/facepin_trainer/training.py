@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,6 +24,7 @@ from facepin_trainer.loop import first_stages, grow_cascade
 from facepin_trainer.memory import estimate_bytes, require_memory
 from facepin_trainer.mirroring import infer_mirror_pairs
 from facepin_trainer.sampling.data import TrainingData, mirror_order
+from facepin_trainer.sampling.emphasis import emphasis_of
 from facepin_trainer.sampling.gallery import Gallery, load_gallery
 from facepin_trainer.scoring import add_scores
 from facepin_trainer.settings import Settings
@@ -41,19 +42,20 @@ def train(
     card_fields: dict[str, object] | None = None,
     extra: Dataset | None = None,
     test: Dataset | None = None,
+    emphasised: Collection[str] = (),
     keep_checkpoint: bool = False,
 ) -> Model:
     """Trains on a checked data set and writes `out`, resuming an interrupted run of the same.
 
     `extra` is further data with the same points, which only a start network learns from.
-    `test` is only measured at the end, for the card.
+    `test` is only measured at the end, for the card. `emphasised` is lower-case file names.
     """
     pairs = infer_mirror_pairs(dataset)
     card = _blank_card(dataset, settings, pairs or [], card_fields or {})
     _require_feasible(dataset, extra, test, settings, out)
     # The work is spread over the cores already, and sums must not depend on their number.
     with threadpool_limits(1, "blas"):
-        data = load_data(dataset, settings, pairs)
+        data = load_data(dataset, settings, pairs, emphasised)
         extras = [_load_gallery(extra, settings)] if extra else []
         folder = out.with_name(f"{out.name}.checkpoint")
         checkpoint = Checkpoint(folder, [data.training, data.unseen, *extras], settings)
@@ -93,8 +95,12 @@ def train(
 
 
 def load_data(
-    dataset: Dataset, settings: Settings, mirror_pairs: list[tuple[int, int]] | None
+    dataset: Dataset,
+    settings: Settings,
+    mirror_pairs: list[tuple[int, int]] | None,
+    emphasised: Collection[str] = (),
 ) -> TrainingData:
+    emphasis = emphasis_of(dataset, emphasised, shut_eyes=settings.rare_shapes > 0)
     gallery = _load_gallery(dataset, settings)
     training, held_out = split(dataset, settings.validation, settings.seed)
     unlabelled = np.isnan(gallery.shapes[training]).all(axis=0)
@@ -103,7 +109,7 @@ def load_data(
         raise OptionError(f"no training image has the point {name}: leave it out with --points")
     _say(f"Training on {len(training)} images, with {len(held_out)} held out.")
     return TrainingData(
-        gallery.subset(training),
+        replace(gallery, emphasis=emphasis).subset(training),
         gallery.subset(held_out) if len(held_out) else None,
         None if mirror_pairs is None else mirror_order(mirror_pairs, len(dataset.point_names)),
         dataset.scheme,

@@ -2,7 +2,7 @@
 
 import tomllib
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -47,6 +47,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="measure the finished model on this data, for its card; nothing is learnt from it",
     )
     parser.add_argument(
+        "--emphasise",
+        type=Path,
+        metavar="FILE",
+        help="a table whose first column names images that the trees see three times as often",
+    )
+    parser.add_argument(
         "--keep-checkpoint",
         action="store_true",
         help="keep FILE.checkpoint, so that a run with other tree settings reuses the network",
@@ -80,6 +86,7 @@ def run(args: Namespace) -> int:
     chosen |= {name: flags[name] for name in Settings.model_fields if name in flags}
     checked(PRESETS[preset] | chosen)
 
+    from facepin.tables import read_rows
     from facepin_trainer.checking import require_usable
     from facepin_trainer.training import train
 
@@ -90,8 +97,10 @@ def run(args: Namespace) -> int:
     )
     for each in filter(None, (dataset, extra, test)):
         require_usable(each)
+    rows = read_rows(args.emphasise) if args.emphasise else []
+    emphasised = {PureWindowsPath(row.text(0)).name.casefold() for row in rows}
     settings = settings_for(preset, dataset, chosen)
-    model = train(dataset, settings, args.out, terms, extra, test, args.keep_checkpoint)
+    model = train(dataset, settings, args.out, terms, extra, test, emphasised, args.keep_checkpoint)
     size = args.out.stat().st_size / 1e6
     print(f"Wrote {args.out}: {len(model.stages)} stages, {size:.1f} MB.")
     return 0

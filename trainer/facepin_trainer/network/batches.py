@@ -1,5 +1,7 @@
 """The network's training examples: crops cut from views by the engine's own kernel."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from facepin.arrays import Array, Floats
@@ -33,7 +35,8 @@ class Examples:
     ) -> None:
         self._model = model
         changes = _VIEWS | {"detector_boxes": 0.7 if settings.detector_boxes else 0.0}
-        self._studio = Studio(gallery, mirror_order, settings.model_copy(update=changes), _MARGIN)
+        evenly = replace(gallery, emphasis=np.ones(len(gallery.shapes)))
+        self._studio = Studio(evenly, mirror_order, settings.model_copy(update=changes), _MARGIN)
 
     def draw(self, rng: Rng, count: int) -> tuple[Floats, Floats]:
         """Crops, and their shapes in box units: (count, points, 2), NaN where missing."""

@@ -8,10 +8,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from facepin import ibug68
 from facepin.aligner import whole_image_box
 from facepin.arrays import Array, Pixels
-from facepin.derived import eye_openings
 from facepin.engine.places import as_complex, as_pairs
 from facepin.imaging import read_image
 from facepin_trainer.datasets import Dataset
@@ -21,7 +19,6 @@ from facepin_trainer.workers import in_parallel
 
 CROP_REACH = 1.1  # from the box's centre, in box sides
 NATIVE_SLACK = 1.5  # a crop up to this much finer than a view is kept as it is
-_SHUT, _SHUT_EMPHASIS = 0.16, 3.0  # the first is an eye aspect ratio
 
 CROP = np.dtype(
     [("first", "i8"), ("width", "i8"), ("height", "i8"), ("x", "f4"), ("y", "f4"), ("side", "f4")]
@@ -37,7 +34,7 @@ class Gallery:
     shapes: Array
     """Complex (images, points), in box units; NaN where missing."""
     emphasis: Array
-    """(images,): above 1 for those that show something rare which a shape's distance misses."""
+    """(images,): how much more often than usual each is drawn."""
 
     def subset(self, indices: Array) -> "Gallery":
         return Gallery(
@@ -88,17 +85,8 @@ def load_gallery(dataset: Dataset, resolution: int, with_low_quality: bool) -> G
                     pixels.extend(crop.pixels.tobytes())
 
     in_parallel(cut_from, by_image)
-    emphasis = _emphasis(dataset)
+    emphasis = np.ones(len(shapes))
     return Gallery(np.frombuffer(pixels, np.uint8), crops, shapes.astype(np.complex64), emphasis)
-
-
-def _emphasis(dataset: Dataset) -> Array:
-    """Few photos show shut eyes, and a model that rarely sees them never closes its lids."""
-    if dataset.scheme != ibug68.SCHEME:
-        return np.ones(len(dataset.samples))
-    eyes = eye_openings(np.nan_to_num(dataset.shapes()))
-    is_whole = ~np.isnan(dataset.shapes()[:, ibug68.EYES]).any(axis=(1, 2))
-    return np.where(is_whole & (np.minimum(eyes.left, eyes.right) < _SHUT), _SHUT_EMPHASIS, 1.0)
 
 
 def extent_of(shapes: Array) -> float:

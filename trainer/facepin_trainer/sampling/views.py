@@ -46,7 +46,7 @@ class Studio:
         self.mirror_order = mirror_order if settings.mirror else None
         self.space = learn_shape_space(gallery.shapes, self.mirror_order)
         weights = np.minimum(self.space.rarity, _RAREST) ** settings.rare_shapes
-        weights *= gallery.emphasis if settings.rare_shapes else 1
+        weights *= gallery.emphasis
         self._shares = np.cumsum(weights) / weights.sum()
         pixels = 2 * (extent_of(self.space.filled) + margin) * settings.resolution
         self.size = int(-(-pixels // render.CELL)) * render.CELL
