@@ -38,7 +38,7 @@ _AS_PUBLISHED: Values = {
 _LBF: Values = {"method": "lbf", "ridge_passes": 4, "candidates": 96, "tree_samples": 3000}
 
 PRESETS: dict[str, Values] = {
-    "ert": {},
+    "ert": {"stages": 11, "shrinkage": 0.16, "detector_boxes": 0.65, "forehead_boxes": 0.35},
     "ert-quick": {"stages": 7, "trees": 272, "views": 5, "components": 31, "shrinkage": 0.2}
     | {"candidates": 96, "tree_samples": 16000, "point_judge_trees": 1},
     "lbf": _LBF
@@ -46,7 +46,8 @@ PRESETS: dict[str, Values] = {
     | {"starts": 3, "start_stages": 10},
     "lbf-fast": _LBF
     | {"stages": 7, "trees": 204, "components": 31, "first_radius": 0.26, "last_radius": 0.07}
-    | {"views": 20, "ridge": 25.0, "judge_trees": 52}
+    | {"views": 28, "ridge": 25.0, "ridge_passes": 6, "judge_trees": 52}
+    | {"detector_boxes": 0.45, "forehead_boxes": 0.45}
     # So small a model has no room for much variety.
     | {"occlusion": 0.08, "lighting": 0.5, "low_quality": 0.1, "deformation": 0.4},
     "network": {"network_samples": 5_000_000, "validation": 0.06, "detector_boxes": 0.5}

@@ -11,7 +11,7 @@ Radius = Annotated[float, Field(gt=0, le=1)]
 
 
 class Settings(BaseModel):
-    """Lengths are in box sides. The defaults are those of the preset `ert` on 300-W."""
+    """Lengths are in box sides. Presets start from these defaults."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -105,6 +105,8 @@ class Settings(BaseModel):
     """The standard deviation of a box's shift and of the log of its size."""
     detector_boxes: Share = 0.3
     """The share of boxes drawn from the range of face detectors instead of near the given one."""
+    forehead_boxes: Share = 0.0
+    """The share of those that are centred higher still, as YuNet's and RetinaFace's are."""
 
     judge_trees: int = Field(68, ge=1, le=5000)
     """Trees that score a fit."""

@@ -56,9 +56,9 @@ def decode_image(
     return DecodedImage(pixels, header.width, header.height, header.orientation)
 
 
-def read_image(path: Path, *, colour: bool = False) -> DecodedImage:
+def read_image(path: str | Path, *, colour: bool = False) -> DecodedImage:
     """Decode a file. Errors name it."""
     try:
-        return decode_image(path.read_bytes(), colour=colour)
+        return decode_image(Path(path).read_bytes(), colour=colour)
     except (ImageError, LimitError) as error:
         raise type(error)(f"{path}: {error}") from None

@@ -14,6 +14,7 @@ from facepin_trainer.settings import Settings
 # and people leave room all round.
 _DETECTOR_SHIFT, _DETECTOR_LIFT = 0.08, 0.05
 _DETECTOR_LOG_SIZES = (-0.2, 0.05, 0.4)  # least, likeliest, most
+_FOREHEAD_LIFT, _FOREHEAD_SIZE = 0.16, 1.09  # from YuNet's boxes on FairFace
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,11 @@ def draw_boxes(rng: Rng, views: Views, repeats: int, settings: Settings) -> tupl
     tight = np.sqrt((high - low).prod(axis=1, keepdims=True))
     moved = _DETECTOR_SHIFT * shifts() - 1j * _DETECTOR_LIFT
     sizes = np.exp(rng.triangular(*_DETECTOR_LOG_SIZES, shape))
-    detected = rng.random(shape) < settings.detector_boxes
+    kinds = rng.random(shape)
+    detected = kinds < settings.detector_boxes
+    is_tall = kinds < settings.detector_boxes * settings.forehead_boxes
+    moved = np.where(is_tall, (moved + 1j * _DETECTOR_LIFT) / 2 - 1j * _FOREHEAD_LIFT, moved)
+    sizes = np.where(is_tall, _FOREHEAD_SIZE * np.sqrt(sizes), sizes)
     centres = np.where(
         detected, places.as_complex(low + high)[:, None] / 2 + tight * moved, centres
     )
