@@ -13,7 +13,8 @@ from facepin.errors import FacepinError
 
 SEPARATORS = ",;\t| "
 _ROWS_TO_JUDGE_SEPARATOR = 50
-_FORMULA_START = r"'*[=+\-@\t\r]"
+_FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
+_AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _GROUPED_DECIMAL = re.compile(r"-?\d{1,3}(?P<thousands>[,.'\s])\d{3}(?!(?P=thousands))[,.]\d+")
 
 
@@ -40,12 +41,12 @@ class Row:
     def text(self, column: int) -> str:
         """A cell, empty if the row is short, without the guard that `text_cell` adds."""
         cell = self.cells[column] if column < len(self.cells) else ""
-        return cell[1:] if re.match("'" + _FORMULA_START, cell) else cell
+        return cell[1:] if cell[:1] == "'" and _FORMULA_START.match(cell, 1) else cell
 
     def number(self, column: int) -> float:
         """A cell's value, with a decimal point or comma. An empty cell is NaN."""
         cell = self.text(column).replace("\N{MINUS SIGN}", "-")
-        if self.separator == "," and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
+        if self.separator == "," and _AMBIGUOUS.fullmatch(cell):
             raise TableError(
                 f"{self.source}: the comma in {cell!r} could mark decimals or thousands: "
                 "write it with a decimal point and no thousands separator"
@@ -74,7 +75,7 @@ def read_rows(path: Path) -> list[Row]:
 
 def text_cell(text: str) -> str:
     """Guard text with an apostrophe if a spreadsheet would run it as a formula."""
-    return f"'{text}" if re.match(_FORMULA_START, text) else text
+    return f"'{text}" if _FORMULA_START.match(text) else text
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[Row]:

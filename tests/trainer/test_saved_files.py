@@ -13,6 +13,7 @@ import label_files
 from facepin.errors import FacepinError
 from facepin_trainer.checking import check
 from facepin_trainer.datasets import ReadOptions, read_dataset
+from facepin_trainer.datasets.text import pair
 from label_files import FORMATS, deeplabcut, pts, tps, wflw, wide_table
 from toy_data import draw_leaves
 
@@ -113,3 +114,10 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path, write):
         file.write_text(text)
 
     damage()
+
+
+@pytest.mark.parametrize(
+    "line", ["1.5 20", "1.5\t20", "1.5,20", "1.5, 20", "1,5 20", "1,5;20", "1.5 20,", "1,5 20,0"]
+)
+def test_a_point_is_the_same_however_it_is_spelt(line):
+    assert pair(line, "a.pts:4") == (1.5, 20)

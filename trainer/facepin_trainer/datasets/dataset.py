@@ -88,8 +88,8 @@ class Dataset:
 
 def bounds(points: Floats) -> Box:
     """The tightest box around the points that are present."""
-    x1, y1 = np.nanmin(points, axis=0).tolist()
-    x2, y2 = np.nanmax(points, axis=0).tolist()
+    x1, y1 = np.fmin.reduce(points).tolist()
+    x2, y2 = np.fmax.reduce(points).tolist()
     return x1, y1, x2, y2
 
 

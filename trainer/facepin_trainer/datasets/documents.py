@@ -19,11 +19,12 @@ SOURCE = " source"
 def read_xml(path: Path) -> Element:
     """The root, with tags and attribute names in lower case and each file:line under SOURCE."""
     parser = expat.ParserCreate()
-    builder = TreeBuilder()
+    builder, file = TreeBuilder(), str(path)
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         lowered = {name.lower(): value for name, value in attributes.items()}
-        builder.start(tag.lower(), {**lowered, SOURCE: f"{path}:{parser.CurrentLineNumber}"})
+        lowered[SOURCE] = f"{file}:{parser.CurrentLineNumber}"
+        builder.start(tag.lower(), lowered)
 
     def refuse_entity(name: str, *details: object) -> None:
         raise DatasetError(

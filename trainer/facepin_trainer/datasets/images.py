@@ -1,6 +1,7 @@
 """Finding the image that a label file names, wherever the file was written."""
 
 import os
+import posixpath
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path, PurePath
@@ -20,12 +21,16 @@ class ImageFinder:
         self._given = [images_folder] if images_folder else []
         self._listing = cache(_listing)
         self._index = cache(_index)
+        self._stated_folder = cache(lambda folder, way: folded(os.path.normpath(folder / way)))
+        self._image_folders = cache(self._find_image_folders)
         self._first_folder: dict[Path, str] = {}
         self.size = cache(_size)
 
     def find(self, name: str, folder: Path) -> Path | None:
         """The image that a file in `folder` calls `name`: in any case, maybe with no extension."""
         name = name.strip().replace("\\", "/")
+        if not self._given and (beside := self._listing(folder)[1].get(name)):
+            return beside  # The usual case needs no work on paths.
         parts = PurePath(name).parts[-_DEEPEST_PATH:]
         if not parts:
             return None
@@ -33,7 +38,7 @@ class ImageFinder:
 
     def is_contested(self, image: Path, name: str, folder: Path) -> bool:
         """Whether this image was already taken for one of the same name in another folder."""
-        stated = folded(os.path.normpath((folder / name.replace("\\", "/")).parent))
+        stated = self._stated_folder(folder, posixpath.dirname(name.replace("\\", "/")))
         return self._first_folder.setdefault(image, stated) != stated
 
     def _candidates(self, name: str, parts: Sequence[str], folder: Path) -> Iterator[Path]:
@@ -42,13 +47,16 @@ class ImageFinder:
             if image := self._in((root / name).parent, parts[-1]):
                 yield image
         yield from self._below(roots, parts)
-        near = [self._descend(root, ["images"]) for root in (folder, folder.absolute().parent)]
-        image_folders = [*self._given, *filter(None, near)]
+        image_folders = self._image_folders(folder)
         yield from self._below(image_folders, parts)
         for root in image_folders:
             matches = self._index(root).get(folded(parts[-1]), [])
             if len(matches) == 1:
                 yield matches[0]
+
+    def _find_image_folders(self, folder: Path) -> list[Path]:
+        near = [self._descend(root, ["images"]) for root in (folder, folder.absolute().parent)]
+        return [*self._given, *filter(None, near)]
 
     def _below(self, roots: Sequence[Path], parts: Sequence[str]) -> Iterator[Path]:
         """Ever shorter ends of the path, since it may be of another machine."""

@@ -29,7 +29,8 @@ class PointOrder:
                 f"{records[0].source}: the data has {len(self.names):,} different points; "
                 f"the limit is {MOST_POINTS:,}"
             )
-        self._place = {self._key(name): index for index, name in enumerate(names)}
+        place = {self._key(name): index for index, name in enumerate(names)}
+        self._places = cache(lambda listing: [place[self._key(name)] for name in listing])
 
     def arrange(self, record: Record, findings: list[Finding]) -> Record | None:
         """The record with every point in its place; None, with a finding, if that cannot be."""
@@ -39,7 +40,7 @@ class PointOrder:
             topic = f"differing number of points: the rest have {len(self.names)}"
             findings.append(Finding("error", topic, f"{record.source} has {len(record.points)}"))
             return None
-        places = [self._place[self._key(name)] for name in record.names]
+        places = self._places(record.names)
         if len(set(places)) < len(places):
             repeated = (self.names[place] for place, uses in Counter(places).items() if uses > 1)
             topic = "a point is named twice (several objects in one image need a group each)"

@@ -92,6 +92,9 @@ def _read_file(kind: Format, file: Path, options: ReadOptions, alone: bool) -> L
         return Labels(findings=[Finding("error", "unreadable annotation file", str(error))])
     labelled = []
     for record in labels.records:
+        if record.points.size and not np.isnan(record.points).any():
+            labelled.append(record)
+            continue
         lacking = np.isnan(record.points).sum(axis=1)
         if (lacking == 1).any():
             labels.warn(record.source, "a point with only one coordinate is taken as missing")

@@ -8,7 +8,10 @@ from facepin_trainer.datasets.text import MISSING_MARKS
 
 
 def coordinate(row: Row, column: int) -> float:
-    return math.nan if row.text(column).lower() in MISSING_MARKS else row.number(column)
+    try:
+        return float(row.cells[column])
+    except (ValueError, IndexError):
+        return math.nan if row.text(column).lower() in MISSING_MARKS else row.number(column)
 
 
 def check_width(row: Row, columns: int) -> None:

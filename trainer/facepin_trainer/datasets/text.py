@@ -24,13 +24,16 @@ def read_lines(path: Path) -> list[tuple[str, str]]:
     text = read_text(path)
     if "\0" in text:
         raise DatasetError(f"{path} is not UTF-8 text: save it as UTF-8")
-    lines = enumerate(text.split("\n"), start=1)
-    return [(f"{path}:{index}", line.strip()) for index, line in lines if line.strip()]
+    name, lines = str(path), enumerate(map(str.strip, text.split("\n")), start=1)
+    return [(f"{name}:{index}", line) for index, line in lines if line]
 
 
 def number(text: str, source: str) -> float:
     """A coordinate, with a decimal point or comma. NaN if it is marked as missing."""
-    text = text.strip()
+    try:
+        return float(text)
+    except ValueError:
+        text = text.strip()
     if text.lower() in MISSING_MARKS:
         return math.nan
     try:
@@ -41,7 +44,11 @@ def number(text: str, source: str) -> float:
 
 def pair(line: str, source: str) -> tuple[float, float]:
     """A line that holds x and y."""
-    fields = re.split(r",?[\s;]+", line.strip(" \t;,"))
+    try:  # The plain spellings, of which a data set has millions.
+        x, y = line.split("," if "," in line else None)
+        return float(x), float(y)
+    except ValueError:
+        fields = re.split(r",?[\s;]+", line.strip(" \t;,"))
     if len(fields) == 1:
         fields = fields[0].split(",")
     if len(fields) != 2:
