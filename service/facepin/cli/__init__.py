@@ -1,6 +1,8 @@
 """The `facepin` command, and the dispatcher that it shares with `facepin-trainer`."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -20,6 +22,10 @@ BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # numba would import SciPy, where it is installed, for linear algebra that no kernel uses.
+    # A caller in Python may need it, and so may Ray.
+    if argv is None and sys.argv[1:2] != ["bulk"]:
+        sys.modules["scipy"] = None  # type: ignore[assignment]
     return dispatch("facepin", __name__, COMMANDS, argv)
 
 
@@ -33,7 +39,10 @@ def dispatch(
 
     Only the chosen module is imported. It has `add_arguments(parser)` and `run(args) -> int`.
     """
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        argv = sys.argv[1:]
+        # Collecting numba's objects as the process ends would take a quarter of a short run.
+        atexit.register(gc.freeze)
     parser = argparse.ArgumentParser(prog=prog)
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from typing import get_origin
 
 from facepin.settings import PREFIX, Settings, flag_name, load_settings
@@ -29,8 +28,6 @@ def run(args: argparse.Namespace) -> int:
     # These libraries size their own pools from the host's cores when they are imported.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ[variable] = "1"
-    # numba would import SciPy, where it is installed, for linear algebra that no kernel uses.
-    sys.modules["scipy"] = None  # type: ignore[assignment]
     from facepin.http.server import serve
 
     serve(settings)

@@ -8,6 +8,7 @@ import pytest
 from facepin.cli import main
 from facepin.model.file import write_model
 from random_models import random_model
+from support import SAMPLE_PHOTO
 
 CARD = {
     "licence": "Research only",
@@ -53,3 +54,13 @@ import facepin.batch.recipe
 assert not {"ray", "pyarrow"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_align_starts_without_scipy():
+    command = ["-m", "facepin", "align", SAMPLE_PHOTO, "--box", "178,74,270,172"]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *command], check=True, capture_output=True, text=True
+    )
+    assert len(json.loads(done.stdout)["faces"]) == 1
+    assert "numba.np.arraymath" in done.stderr  # which is what would import it
+    assert "scipy._lib" not in done.stderr
