@@ -3,7 +3,6 @@
 import math
 
 import cv2
-import numpy as np
 
 from facepin.arrays import Array
 
@@ -12,15 +11,14 @@ _FILTER_REACH = 4  # output pixels
 
 def resample(image: Array, matrix: Array, size: int, border: int = cv2.BORDER_CONSTANT) -> Array:
     """`cv2.warpAffine` for a similarity `matrix` (2 x 3, photo to square), without aliasing."""
-    step = 1 / math.hypot(*matrix[0, :2])  # photo pixels per output pixel
-    corners = np.array([(0, 0, 1), (size, 0, 1), (0, size, 1), (size, size, 1)])
-    corners = corners @ cv2.invertAffineTransform(matrix).T
+    to_x, to_y = cv2.invertAffineTransform(matrix).tolist()
+    step = math.hypot(*to_x[:2])  # photo pixels per output pixel
     margin = _FILTER_REACH * max(step, 1)
-    sides = np.array(image.shape[1::-1])
-    left, top = (corners.min(axis=0) - margin).clip(0, sides - 1).astype(int)
-    right, bottom = (corners.max(axis=0) + margin + 1).clip(1, sides).astype(int)
-    window = image[top:bottom, left:right]
-    matrix = np.column_stack([matrix[:, :2], matrix @ (left, top, 1)])
+    columns = _span(to_x, size, margin, image.shape[1])
+    rows = _span(to_y, size, margin, image.shape[0])
+    window = image[rows, columns]
+    matrix = matrix.astype(float)
+    matrix[:, 2] = matrix @ (columns.start, rows.start, 1)
 
     while step >= 2:
         window = cv2.pyrDown(window)
@@ -30,3 +28,11 @@ def resample(image: Array, matrix: Array, size: int, border: int = cv2.BORDER_CO
         # Widen each pixel's blur from half a photo pixel to half an output pixel.
         window = cv2.GaussianBlur(window, (5, 5), math.sqrt(step**2 - 1) / 2)
     return cv2.warpAffine(window, matrix, (size, size), flags=cv2.INTER_CUBIC, borderMode=border)
+
+
+def _span(to_photo: list[float], size: int, margin: float, side: int) -> slice:
+    """What the square covers along one axis of the photo; at least one pixel."""
+    across, down, origin = to_photo
+    low = origin + size * (min(across, 0) + min(down, 0)) - margin
+    high = origin + size * (max(across, 0) + max(down, 0)) + margin + 1
+    return slice(int(min(max(low, 0), side - 1)), int(min(max(high, 1), side)))
