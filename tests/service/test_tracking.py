@@ -10,6 +10,7 @@ from facepin.detection import Detector
 from facepin.errors import OptionError
 from facepin.tracking import Tracker
 from facepin.tracking.steadying import Steadier
+from random_models import random_model
 from sample_face import PHOTO, YUNET, aligner, landmarks, moved, turned_and_scaled
 from support import SAMPLE_BOX, needs_shared
 
@@ -125,3 +126,11 @@ def test_misuse_is_named():
     for option in ({"detect_every": 0}, {"min_score": 2}, {"threshold": 0}, {"max_faces": 0}):
         with pytest.raises(OptionError, match=next(iter(option))):
             Tracker(aligner(), **option)
+
+
+@needs_shared
+def test_a_model_of_other_points_starts_from_the_detectors_boxes():
+    tracker = Tracker(Aligner(random_model(points=12, judged=False)), Detector(YUNET))
+    [face] = tracker.update(PHOTO)
+    assert face.landmarks.shape == (12, 2)
+    assert np.abs(face.landmarks.mean(axis=0) - landmarks().mean(axis=0)).max() < 40

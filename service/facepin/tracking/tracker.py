@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from facepin import ibug68
 from facepin.aligner import Aligner, Face
 from facepin.arrays import Array, Floats, Pixels, checked_image
 from facepin.detection.detector import DEFAULT_THRESHOLD, Detector, check_options
@@ -65,6 +66,7 @@ class Tracker:
             raise OptionError(f"min_score must be from 0 to 1, not {min_score}")
         check_options(threshold, min_size, max_faces)
         self._align = partial(aligner.align, point_scores=point_scores)
+        self._takes_five_points = aligner.card.scheme == ibug68.SCHEME
         self._detect = detector and partial(
             detector.detect,
             threshold=threshold,
@@ -90,7 +92,9 @@ class Tracker:
             faces = self._merge(frame, faces, self._align(frame, boxes))
         elif self._detect and due:
             found = self._detect(frame)
-            faces = self._merge(frame, faces, self._align(frame, five_points=found.five_points))
+            five_points = found.five_points if self._takes_five_points else None
+            fits = self._align(frame, found.boxes, five_points=five_points)
+            faces = self._merge(frame, faces, fits)
 
         faces.sort(key=lambda face: face.id)
         self._in_view = {face.id: self._in_view[face.id] for face in faces}
