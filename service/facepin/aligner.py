@@ -152,6 +152,8 @@ class Aligner:
             template, name, given = ibug68.five_points(template), "five_points", five_points
         elif five_points is not None:
             raise OptionError("give previous or five_points, not both")
+        elif len(template) == 1:
+            raise OptionError(f"the model {self.name} has one point, which gives previous no size")
         with np.errstate(all="ignore"):
             points = _as_rows(given, name, template.shape)
             placed, corners = places.from_points(self.model, template, points)
