@@ -13,6 +13,8 @@ INTER_OCULAR = "inter-ocular"
 INTER_PUPIL = "inter-pupil"
 DIAGONAL = "diagonal"
 NORMALISERS = (INTER_OCULAR, INTER_PUPIL, DIAGONAL)
+BOX_DIAGONAL = "box diagonal"
+"""In training, where shapes are in box units, for a single point, which has no size."""
 FAILURE_THRESHOLD = 0.08
 
 
@@ -27,12 +29,16 @@ class Summary:
     failure_rate: float
 
 
-def default_normaliser(scheme: str | None) -> str:
+def default_normaliser(scheme: str | None, points: int = 0) -> str:
+    if points == 1:
+        return BOX_DIAGONAL
     return INTER_OCULAR if scheme == ibug68.SCHEME else DIAGONAL
 
 
 def lengths(truth: Array, normaliser: str) -> Array:
     """The (N,) lengths that errors are divided by; NaN where the points for one are missing."""
+    if normaliser == BOX_DIAGONAL:
+        return np.full(len(truth), np.sqrt(2))
     if normaliser not in NORMALISERS:
         raise OptionError(f"unknown normaliser {normaliser!r}: use {', '.join(NORMALISERS)}")
     if normaliser == DIAGONAL:

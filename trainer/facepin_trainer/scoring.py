@@ -1,5 +1,7 @@
 """Teaches a finished cascade to know when it is wrong, for the whole shape and for each point."""
 
+import itertools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -77,11 +79,13 @@ def _add_point_judge(model: Model, data: TrainingData, settings: Settings) -> Mo
 
     judge = _train_judge(model, data, settings, len(model.mean_shape), targets)
     cascade = Cascade(replace(model, point_judge=judge))
+    # A part of the rows is enough, if the step between them comes to every point in turn.
+    step = next(step for step in itertools.count(7) if math.gcd(step, len(model.mean_shape)) == 1)
 
     def observe(batch: Batch) -> Array:
         shapes, _ = batch.fit(cascade, batch.starts(cascade), len(model.stages))
         said = batch.inspect_last(cascade, shapes).outputs
-        return np.column_stack([said.reshape(-1), badness(batch, shapes).reshape(-1)])[::7]
+        return np.column_stack([said.reshape(-1), badness(batch, shapes).reshape(-1)])[::step]
 
     slope, intercept = _calibrate(cascade, data, settings, observe)
     basis = judge.basis * slope
@@ -92,8 +96,8 @@ def _add_point_judge(model: Model, data: TrainingData, settings: Settings) -> Mo
 def _misses(batch: Batch, shapes: Array, scheme: str | None) -> Array:
     """Each point's error, in units of the mean error at which a fit has failed."""
     filled = as_pairs(batch.placed.in_units(batch.views.filled[batch.placed.views]))
-    normaliser = metrics.default_normaliser(scheme)
-    limit = FAILURE_BY_DIAGONAL if normaliser == metrics.DIAGONAL else metrics.FAILURE_THRESHOLD
+    normaliser = metrics.default_normaliser(scheme, shapes.shape[1])
+    limit = metrics.FAILURE_THRESHOLD if normaliser == metrics.INTER_OCULAR else FAILURE_BY_DIAGONAL
     misses = abs(shapes - batch.truth) / (limit * metrics.lengths(filled, normaliser)[:, None])
     is_hidden = batch.views.covered[batch.placed.views].all(axis=1, keepdims=True)
     return np.where(is_hidden, np.inf, misses)

@@ -11,11 +11,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from facepin import ibug68
 from facepin.aligner import Aligner
 from facepin.errors import MissingExtraError, OptionError
 from facepin.model.arrays import MAX_PROBES, Model
 from facepin.model.card import ModelCard
-from facepin.model.file import write_model
+from facepin.model.file import is_model_file, write_model
 from facepin_trainer import metrics
 from facepin_trainer.checkpoint import Checkpoint
 from facepin_trainer.datasets import Dataset
@@ -25,7 +26,7 @@ from facepin_trainer.memory import estimate_bytes, require_memory
 from facepin_trainer.mirroring import infer_mirror_pairs
 from facepin_trainer.sampling.data import TrainingData, mirror_order
 from facepin_trainer.sampling.emphasis import emphasis_of
-from facepin_trainer.sampling.gallery import Gallery, load_gallery
+from facepin_trainer.sampling.gallery import Gallery, extent_of, load_gallery
 from facepin_trainer.scoring import add_scores
 from facepin_trainer.settings import Settings
 from facepin_trainer.splitting import split
@@ -33,6 +34,7 @@ from facepin_trainer.validation import Validator
 
 # Trees after a network look only nearby, so less of a photo has to be decoded.
 _NETWORK_REACH = 0.3
+_LONGEST_REACH = 9.0
 
 
 def train(
@@ -63,7 +65,7 @@ def train(
         if model:
             _say(f"Resuming after stage {len(model.stages)}.")
         else:
-            model = Model(card, data.mean_shape(), ())
+            model = _reaching_the_points(Model(card, data.mean_shape(), ()), data)
             if settings.network_samples:
                 from facepin_trainer.network.training import train_network
 
@@ -71,24 +73,20 @@ def train(
                     model, data, next(iter(extras), None), settings, checkpoint.network_path
                 )
                 model = replace(model, network=network, reach=_NETWORK_REACH)
+                model = _reaching_the_points(model, data)
         validator = Validator(data, settings)
         model = _grow(model, data, settings, validator, checkpoint)
         _say("Learning to score fits.")
-        model = add_scores(model, data, settings)
-        model = replace(model, card=card)
-        errors = (
-            {
-                "validation": _figures(
-                    {validator.normaliser: metrics.summarise(validator.errors(model))}
-                )
-            }
-            if data.held_out
-            else {}
-        )
-    if test:
-        errors["test"] = _figures(evaluate([Aligner(model)], test).results[0].summaries)
-    model = replace(model, card=card.model_copy(update={"errors": errors}))
+        model = replace(add_scores(model, data, settings), card=card)
+        if data.held_out:
+            summary = metrics.summarise(validator.errors(model))
+            model = _with_errors(model, "validation", {validator.normaliser: summary})
+    # Written before it is tested, so that a fault in the test data cannot cost the model.
     write_model(model, out)
+    if test:
+        _say(f"Saved {out}; measuring it on the test data.")
+        model = _with_errors(model, "test", evaluate([Aligner(model)], test).results[0].summaries)
+        write_model(model, out)
     if not keep_checkpoint:
         checkpoint.remove()
     return model
@@ -119,6 +117,14 @@ def load_data(
 def _load_gallery(dataset: Dataset, settings: Settings) -> Gallery:
     with_low_quality = bool(settings.low_quality or settings.network_samples)
     return load_gallery(dataset, settings.resolution, with_low_quality)
+
+
+def _reaching_the_points(model: Model, data: TrainingData) -> Model:
+    """Training's boxes are squares, and the ends of a long object lie far outside them."""
+    if data.scheme == ibug68.SCHEME:
+        return model
+    needed = min(extent_of(data.training.shapes) - 0.5, _LONGEST_REACH)
+    return replace(model, reach=max(model.reach, needed))
 
 
 def _grow(
@@ -155,6 +161,8 @@ def _require_feasible(
 ) -> None:
     if out.is_dir() or not out.parent.is_dir():
         raise OptionError(f"cannot write {out}: it must name a file in a folder that exists")
+    if out.exists() and out.stat().st_size and not is_model_file(out):
+        raise OptionError(f"{out} exists and is not a model, so it will not be replaced")
     if settings.network_samples and not find_spec("torch"):
         raise MissingExtraError("training a start network", "network")
     if extra and not settings.network_samples:
@@ -167,7 +175,7 @@ def _require_feasible(
     if settings.group_count(points) * settings.probes > MAX_PROBES:
         raise OptionError(f"a stage can have {MAX_PROBES} probes: lower --groups or --probes")
     images = len(dataset.samples) + (len(extra.samples) if extra else 0)
-    needed = estimate_bytes(settings, images, len(dataset.point_names))
+    needed = estimate_bytes(settings, images, points)
     require_memory(needed)
     _say(f"This needs at most about {needed / 1e9:.1f} GB of memory.")
 
@@ -189,11 +197,13 @@ def _blank_card(
     )
 
 
-def _figures(summaries: Mapping[str, metrics.Summary]) -> dict[str, float]:
+def _with_errors(model: Model, data_name: str, summaries: Mapping[str, metrics.Summary]) -> Model:
     """The failure rate is by the first normaliser."""
     fractions = {name: summary.mean for name, summary in summaries.items()}
     fractions["failure rate"] = next(iter(summaries.values())).failure_rate
-    return {f"{name} %": round(100 * fraction, 2) for name, fraction in fractions.items()}
+    figures = {f"{name} %": round(100 * fraction, 2) for name, fraction in fractions.items()}
+    errors = model.card.errors | {data_name: figures}
+    return replace(model, card=model.card.model_copy(update={"errors": errors}))
 
 
 def _say(line: str) -> None:

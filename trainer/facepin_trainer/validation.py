@@ -26,7 +26,7 @@ class Validator:
         }
         self._studio = Studio(data.unseen, data.mirror_order, settings.model_copy(update=plain))
         self._views = int(np.clip(2 * len(data.unseen.shapes), _FEWEST_VIEWS, _MOST_VIEWS))
-        self.normaliser = metrics.default_normaliser(data.scheme)
+        self.normaliser = metrics.default_normaliser(data.scheme, data.unseen.shapes.shape[1])
 
     def errors(self, model: Model) -> Array:
         cascade = Cascade(model)

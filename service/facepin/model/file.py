@@ -75,6 +75,12 @@ def read_model(path: Path) -> Model:
         raise ModelError(f"{path}: {error}") from error
 
 
+def is_model_file(path: Path) -> bool:
+    """Whether it begins as one does; the rest may be damaged."""
+    with path.open("rb") as stream:
+        return stream.read(_DIGEST.start)[8:] == _OPENING
+
+
 def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:

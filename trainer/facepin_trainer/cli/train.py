@@ -81,7 +81,8 @@ def run(args: Namespace) -> int:
         terms = _Terms.model_validate(chosen.pop("card", {})).model_dump(exclude_unset=True)
     except ValidationError as error:
         first = error.errors()[0]
-        raise OptionError(f"{args.config}: card {first['loc']}: {first['msg']}") from None
+        place, known = ".".join(map(str, ("card", *first["loc"]))), ", ".join(_Terms.model_fields)
+        raise OptionError(f"{args.config}: {place}: {first['msg']}; a card has {known}") from None
     terms |= {name: flags[name] for name in _Terms.model_fields if name in flags}
     chosen |= {name: flags[name] for name in Settings.model_fields if name in flags}
     checked(PRESETS[preset] | chosen)
@@ -111,4 +112,11 @@ def _read_config(path: Path) -> dict[str, Any]:
         values = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
         raise OptionError(f"{path} is not TOML in UTF-8: {error}") from None
-    return {name.lower().replace("-", "_"): value for name, value in values.items()}
+    return _plainly_named(values)
+
+
+def _plainly_named(table: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name.lower().replace("-", "_"): _plainly_named(value) if isinstance(value, dict) else value
+        for name, value in table.items()
+    }
