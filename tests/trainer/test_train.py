@@ -112,7 +112,7 @@ def test_an_interrupted_run_resumes_and_ends_with_the_same_model(
     leaves, tmp_path, capsys, monkeypatch
 ):
     train(capsys, leaves, tmp_path / "whole")
-    out, grow = tmp_path / "resumed", training.grow_cascade
+    out, grow = tmp_path / "resumed.facepin", training.grow_cascade
     out.write_bytes(b"an older model")
 
     def interrupted(*arguments):
@@ -124,7 +124,7 @@ def test_an_interrupted_run_resumes_and_ends_with_the_same_model(
         patch.setattr(training, "grow_cascade", interrupted)
         assert trainer(capsys, "train", leaves, "--out", out, *SMALL)[0] == 130
     assert out.read_bytes() == b"an older model"
-    assert "Resuming" not in train(capsys, leaves, tmp_path / "resumed", "--seed", 1)
+    assert "Resuming" not in train(capsys, leaves, out, "--seed", 1)
     assert "Resuming after stage 2" in train(capsys, leaves, out)
     assert out.read_bytes() == (tmp_path / "whole").read_bytes()
 

@@ -15,6 +15,7 @@ from facepin import ibug68
 from facepin.aligner import Aligner
 from facepin.errors import MissingExtraError, OptionError
 from facepin.model.arrays import MAX_PROBES, Model
+from facepin.model.bundled import SUFFIX
 from facepin.model.card import ModelCard
 from facepin.model.file import is_model_file, write_model
 from facepin_trainer import metrics
@@ -161,7 +162,7 @@ def _require_feasible(
 ) -> None:
     if out.is_dir() or not out.parent.is_dir():
         raise OptionError(f"cannot write {out}: it must name a file in a folder that exists")
-    if out.exists() and out.stat().st_size and not is_model_file(out):
+    if out.suffix != SUFFIX and out.exists() and out.stat().st_size and not is_model_file(out):
         raise OptionError(f"{out} exists and is not a model, so it will not be replaced")
     if settings.network_samples and not find_spec("torch"):
         raise MissingExtraError("training a start network", "network")
