@@ -84,7 +84,10 @@ def run(args: argparse.Namespace) -> int:
     with records.opened(out) as stream:
         write = start(stream)
         hidden = args.quiet or (stream.isatty() and not pts_folder)
-        for result in tqdm(results, total=len(boxes), unit=" images", delay=1, disable=hidden):
+        # None shows the bar on a terminal only, so that a log of errors holds nothing else.
+        for result in tqdm(
+            results, total=len(boxes), unit=" images", leave=False, disable=hidden or None
+        ):
             if not pts_folder:
                 write(result)
             faces += len(result.get("faces", ()))

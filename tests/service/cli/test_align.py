@@ -170,3 +170,10 @@ def test_work_runs_only_a_little_ahead_of_the_output():
     assert next(results) == "0"
     assert len(taken) < 100
     assert list(results) == [str(item) for item in range(1, 1000)]
+
+
+def test_redirected_errors_are_not_mixed_with_a_progress_bar(facepin):
+    status, _, err = facepin(f"align photos/a.jpg absent.jpg {BOX}")
+    error, summary = err.splitlines()
+    assert status == 1 and error.startswith("facepin: absent.jpg: ")
+    assert summary == "2 images, 1 face, 1 failed"
