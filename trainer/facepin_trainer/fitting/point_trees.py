@@ -21,10 +21,13 @@ def grow_point_tree(
 ) -> None:
     group = tree % len(problem.pixels)
     pixels, nodes = problem.pixels[group], forest.nodes[tree]
-    count = min(settings.tree_samples, max(round(settings.tree_share * problem.samples), 1))
-    chosen = np.sort(rng.integers(problem.samples, size=count, dtype=np.uint32))
-    draws = rng.integers(2**31, size=(len(nodes), -(-settings.candidates // LANES), LANES + 2))
     block, columns = problem.focus[group, 0] // LANES, problem.focus[group] % LANES
+    labelled = np.flatnonzero(problem.weights[block, :, columns[0]]).astype(np.uint32)
+    count = min(settings.tree_samples, max(round(settings.tree_share * problem.samples), 1))
+    if not len(labelled):
+        return
+    chosen = labelled[np.sort(rng.integers(len(labelled), size=count, dtype=np.uint32))]
+    draws = rng.integers(2**31, size=(len(nodes), -(-settings.candidates // LANES), LANES + 2))
     rows = np.empty((count, pixels.shape[1] + LANES), np.uint8)
     targets = np.empty((count, 4), np.float32)
     _gather(
