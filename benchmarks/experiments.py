@@ -50,7 +50,7 @@ EXPERIMENTS = {
     "Labels missing, ert-quick": {f"{n} %": OURS | {"missing": n / 100} for n in (0, 25, 50, 75)},
     "Labels missing, LBF": {f"{n} %": LBF | {"missing": n / 100} for n in (0, 50)},
     "Training images, ert-quick": {f"{n} %": OURS | {"share": n / 100} for n in (10, 30, 100)},
-    "Synthetic augmentation, ert-quick": {"without": UNAUGMENTED, "with": OURS},
+    "Augmentation, ert-quick": {"without": UNAUGMENTED, "with": OURS},
 }
 YAW_BINS = (0, 10, 20, 30, 90)
 
@@ -75,9 +75,11 @@ class Laboratory:
         """The mean test error at the start and after each stage."""
         values = dict(values)
         missing, share = values.pop("missing", 0), values.pop("share", 1)
-        # Fewer images get more views each, as `train` would give them.
+        # Fewer images or labels get more views, as `train` would give them.
         settings = checked(values)
-        settings = checked(values | {"views": round(settings.views / share**0.5)})
+        if settings.fresh_views:
+            views = round(settings.views / share**0.4 / (1 - missing))
+            settings = checked(values | {"views": views})
         key = f"{settings.model_dump_json()} {missing:g} {share:g}"
         record = CACHE / "experiments" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
         if not record.exists():

@@ -152,7 +152,10 @@ def print_scores(
             "Failed fits": f"{(~is_good).sum()} of {count}",
             "Good fits that score 0.5 or more": f"{(plain[is_good] >= 0.5).mean():.1%}",
             "Failed fits that do": f"{(plain[~is_good] >= 0.5).mean():.0%}",
-            "Background boxes that do": f"{(nothing >= 0.5).mean():.1%}",
+            "Good; failed fits that score 0.9 or more": "; ".join(
+                f"{(plain[kind] >= 0.9).mean():.0%}" for kind in (is_good, ~is_good)
+            ),
+            "Background boxes that score 0.5 or more": f"{(nothing >= 0.5).mean():.1%}",
             "Upside-down faces that do": f"{(measure(aligner, upside_down)[1] >= 0.5).mean():.1%}",
             "Mean score of nose and mouth points, bare": f"{bare[:, NOSE_AND_MOUTH].mean():.2f}",
             "The same under a mask": f"{under_mask[:, NOSE_AND_MOUTH].mean():.2f}",

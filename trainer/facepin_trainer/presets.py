@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import ValidationError
 
 from facepin.errors import OptionError
@@ -91,6 +92,7 @@ def _scaled(settings: Settings, dataset: "Dataset") -> Values:
     trees = settings.trees * min(size, 1) ** 0.3 * math.sqrt(points / _REFERENCE_POINTS)
     repeats = settings.view_starts * (4 if images < 100 else 2 if images < 1000 else 1)
     samples = settings.views * settings.view_starts * _REFERENCE_IMAGES * min(size**0.6, 3)
+    samples /= max(1 - np.isnan(dataset.shapes()).mean(), 0.25)  # makes up for missing labels
     values: Values = {
         "trees": max(round(trees / 4) * 4, points, min(settings.trees, 96)),
         "view_starts": repeats,
