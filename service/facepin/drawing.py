@@ -30,8 +30,16 @@ def draw_faces(
     """
     image = checked_image(image)[..., :3]
     canvas = image.repeat(3, axis=2) if image.shape[2] == 1 else image.copy()
+    draw_in_place(canvas, faces, scheme)
+    return canvas
+
+
+def draw_in_place(canvas: Pixels, faces: Sequence[Face | TrackedFace], scheme: str | None) -> None:
+    """`canvas` is contiguous RGB."""
     for face in faces:
-        size = min(float(np.ptp(face.landmarks, axis=0).max()), max(image.shape), _LARGEST_MARKS_AT)
+        size = min(
+            float(np.ptp(face.landmarks, axis=0).max()), max(canvas.shape), _LARGEST_MARKS_AT
+        )
         weight = max(1, round(size / 200))
         colour = _DOUBTFUL if face.score is not None and face.score < _DOUBTFUL_BELOW else _SURE
         points = _fixed_point(face.landmarks)
@@ -48,7 +56,6 @@ def draw_faces(
         text = label if face.score is None else f"{label}  {face.score:.2f}".strip()
         if text:
             _draw_label(canvas, text, face.box[:2], max(11, round(size / 9)), colour)
-    return canvas
 
 
 def _fixed_point(coordinates: Array) -> Array:

@@ -72,3 +72,14 @@ def test_pictures_are_upright_and_carry_no_metadata(server, route):
     assert opened(reply.content).size == {"crop": (112, 112), "preview": portrait().size}[route]
     assert not opened(reply.content).getexif()
     assert b"private" not in reply.content
+
+
+@pytest.mark.parametrize(
+    "kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM"]
+)
+def test_a_jpeg_preview_keeps_the_colours_of_any_format(server, kind):
+    upload = saved(portrait(), kind)
+    reply = server.client.post("/align/preview?box=5,5,45,45", content=upload)
+    pixels = decode_image(upload, colour=True).pixels
+    off = np.abs(np.asarray(opened(reply.content), int) - pixels)
+    assert off[120:].mean() < 6 < off[5:45, 5:45].mean()

@@ -4,6 +4,7 @@ from typing import Literal, cast
 
 import cv2
 import pybase64
+import simplejpeg
 from fastapi import Request, Response
 from multipart import parse_options_header
 from pydantic import Field
@@ -11,7 +12,7 @@ from pydantic import Field
 from facepin.arrays import Pixels
 from facepin.crops import LARGEST_SIZE, Template, crop_faces, crop_size
 from facepin.derived import require_ibug68
-from facepin.drawing import draw_faces
+from facepin.drawing import draw_in_place
 from facepin.errors import LimitError
 from facepin.http.exchange import exchange_of
 from facepin.http.intake import receive_upload, work
@@ -25,7 +26,8 @@ Format = Literal["png", "jpeg", "webp"]
 MEDIA_TYPES: dict[str, Format] = {"image/png": "png", "image/jpeg": "jpeg", "image/webp": "webp"}
 MATRIX_HEADER = "X-Crop-Matrix"
 _LONGEST_SIDES = {"png": 1_000_000, "jpeg": 65_500, "webp": 16_383}
-_ENCODER_SETTINGS = {"png": [], "jpeg": [], "webp": [cv2.IMWRITE_WEBP_QUALITY, 95]}
+_QUALITY = 95
+_ENCODER_SETTINGS = {"png": [], "webp": [cv2.IMWRITE_WEBP_QUALITY, _QUALITY]}
 _BYTES_PER_OUTPUT_PIXEL = 12  # The pixels, their copy in OpenCV's order, the file and its base64.
 _VARY = {"Vary": "Accept"}
 
@@ -114,8 +116,8 @@ async def align_preview(request: Request) -> Response:
         located = service.pipeline.locate(job, exchange.watch)
         exchange.results.append(located.result)
         kind = cast(PreviewOptions, job.options).format or accepted or "jpeg"
-        drawn = draw_faces(located.pixels, located.fits.faces(), scheme=job.aligner.card.scheme)
-        picture = _encode(drawn, kind)
+        draw_in_place(located.pixels, located.fits.faces(), job.aligner.card.scheme)
+        picture = _encode(located.pixels, kind)
         exchange.watch.lap("encode")
         return Response(picture, headers=_VARY, media_type=f"image/{kind}")
 
@@ -135,5 +137,7 @@ def _accepted_format(request: Request, usual: Format) -> Format | None:
 def _encode(pixels: Pixels, kind: Format) -> bytes:
     if max(pixels.shape) > _LONGEST_SIDES[kind]:
         raise LimitError(f"a side of a {kind} picture is at most {_LONGEST_SIDES[kind]:,} pixels")
+    if kind == "jpeg":  # simplejpeg takes RGB, which spares a large preview a copy.
+        return bytes(simplejpeg.encode_jpeg(pixels, _QUALITY, colorsubsampling="420"))
     in_opencv_order = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
     return cv2.imencode(f".{kind}", in_opencv_order, _ENCODER_SETTINGS[kind])[1].tobytes()
