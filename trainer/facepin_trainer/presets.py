@@ -91,7 +91,9 @@ def _scaled(settings: Settings, dataset: "Dataset") -> Values:
     size = images / _REFERENCE_IMAGES
     trees = settings.trees * min(size, 1) ** 0.3 * math.sqrt(points / _REFERENCE_POINTS)
     repeats = settings.view_starts * (4 if images < 100 else 2 if images < 1000 else 1)
-    samples = settings.views * settings.view_starts * _REFERENCE_IMAGES * min(size**0.6, 3)
+    samples = (
+        settings.views * settings.view_starts * _REFERENCE_IMAGES * min(math.pow(size, 0.6), 3.0)
+    )
     samples /= max(1 - np.isnan(dataset.shapes()).mean(), 0.25)  # makes up for missing labels
     values: Values = {
         "trees": max(round(trees / 4) * 4, points, min(settings.trees, 96)),
