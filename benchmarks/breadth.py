@@ -1,6 +1,6 @@
 """Time each feature through each interface, beside its peer or its floor; worst ratio first.
 
-Needs the dev extra and dlib's published model, and takes about a minute and a half.
+Needs the dev extra and dlib's published model, and takes two to three minutes.
 """
 
 import argparse
