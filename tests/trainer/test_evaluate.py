@@ -142,3 +142,15 @@ def test_a_missing_image_is_not_dropped_silently(tmp_path, faces, capsys):
     assert trainer(capsys, *arguments)[:2] == (1, "")
     _, out, err = trainer(capsys, *arguments, "--skip-bad")
     assert json.loads(out)["samples"] == 3 and "leaf1.pts" in err
+
+
+def test_a_single_point_is_measured_against_its_box(tmp_path, capsys):
+    model, data = saved(tmp_path / "m.facepin", points=1), tmp_path / "data"
+    draw_leaves(data, 4)
+    truth = np.array([[[100.0 + n, 90]] for n in range(4)])
+    label_files.pts(data, truth)
+    rows = [f"leaf{n}.jpg,40,30,160,190" for n in range(4)]
+    (data / "boxes.csv").write_text("\n".join(["file,x1,y1,x2,y2", *rows]))
+    pixels = distances(model, data, truth, [(40, 30, 160, 190)] * 4).mean()
+    (result,) = evaluated(capsys, model, data)["models"]
+    assert result["errors"]["box diagonal"]["mean_percent"] == pytest.approx(pixels / 2, rel=1e-3)

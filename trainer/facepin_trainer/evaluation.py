@@ -96,6 +96,10 @@ def evaluate(
 def _lengths(dataset: Dataset, normaliser: str | None) -> dict[str, Array]:
     """By the normaliser's name, the chosen one first."""
     truth = dataset.shapes()
+    if len(dataset.point_names) == 1 and not normaliser:
+        boxes = [each.box or whole_image_box(*each.size or (1, 1)) for each in dataset.samples]
+        corners = np.reshape(boxes, (-1, 2, 2))
+        return {metrics.BOX_DIAGONAL: metrics.lengths(corners, metrics.DIAGONAL)}
     is_face = dataset.scheme == ibug68.SCHEME
     usual = [metrics.INTER_OCULAR, metrics.INTER_PUPIL] if is_face else [metrics.DIAGONAL]
     lengths = {}

@@ -14,7 +14,7 @@ INTER_PUPIL = "inter-pupil"
 DIAGONAL = "diagonal"
 NORMALISERS = (INTER_OCULAR, INTER_PUPIL, DIAGONAL)
 BOX_DIAGONAL = "box diagonal"
-"""In training, where shapes are in box units, for a single point, which has no size."""
+"""For a single point, which has no size. `lengths` takes its shapes to be in box units."""
 FAILURE_THRESHOLD = 0.08
 
 

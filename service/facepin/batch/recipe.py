@@ -54,4 +54,5 @@ class FileAligner:
 def failure(error: FacepinError | OSError) -> Result:
     if isinstance(error, FacepinError):
         return {"error": {"code": error.code, "detail": str(error)}}
-    return {"error": {"code": "file-error", "detail": str(error)}}
+    detail = f"{error.strerror}: {error.filename!r}" if error.filename else str(error)
+    return {"error": {"code": "file-error", "detail": detail}}

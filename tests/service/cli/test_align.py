@@ -54,6 +54,7 @@ def test_bad_images_fail_alone_and_set_the_status(facepin, photos):
     assert codes == ["unreadable-image", None, None, "bad-box", "file-error"]
     assert status == 1
     assert "photos/a.jpg: the JPEG image is truncated" in err
+    assert "missing.jpg: No such file or directory" in err
     assert "3 failed" in err
 
 
