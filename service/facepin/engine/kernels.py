@@ -35,6 +35,7 @@ LOCAL_CONTRAST = 0.8  # the weight of a group's own variance, against the whole 
 NOISE_VARIANCE = 4.0
 _SMALL_FACE = 128  # pixels from the centre to the edge
 _TREES_ABREAST = 64
+_ROWS_AHEAD = 4  # of a crop: their pixels are fetched from memory while this row is read
 
 _DLIB, _OPENCV = int(Convention.DLIB), int(Convention.OPENCV)
 _f32, _index = np.float32, np.uint64  # unsigned indices skip numba's test for negative ones
@@ -484,8 +485,8 @@ def cut_crops(image: Pixels, places: Floats, span: float, crops: Floats) -> None
     ramp = load(RAMP, 0)
     for face in range(len(places)):
         place, window = places[face], _window(image, places[face])
-        _prefetch_face(image, place)
         xx, xy, yx, yy = place[0] * step, place[1] * step, place[3] * step, place[4] * step
+        ahead = int(yy * _ROWS_AHEAD) * image.strides[0] + int(xy * _ROWS_AHEAD) * image.strides[1]
         sums = squares = splat(0)
         for row in range(size):
             for tap in range(2):
@@ -497,6 +498,8 @@ def cut_crops(image: Pixels, places: Floats, span: float, crops: Floats) -> None
                     columns = ramp + splat(first)
                     xs, ys = x + splat(xx) * columns, y + splat(yx) * columns
                     _aim(image, window, xs, ys, addresses, tap * size + first)
+            for spot in range(0, 2 * size, 8):
+                prefetch(image, addresses[spot] + ahead)
             _read_grey(image, addresses, 2 * size, 0, values)
             for first in range(0, size, LANES):
                 pixels = load(values, first) + load(values, size + first)
