@@ -24,8 +24,14 @@ class Convolution(NamedTuple):
     padding: int
 
 
-def export(layers: Sequence[Convolution], calibration: Iterable[Floats]) -> bytes:
-    """A ReLU follows each layer but the last. `calibration` is batches of typical crops."""
+class Head(NamedTuple):
+    weights: Floats
+    """(outputs, features)."""
+    bias: Floats
+
+
+def export(layers: Sequence[Convolution], head: Head, calibration: Iterable[Floats]) -> bytes:
+    """A ReLU follows each layer. `calibration` is batches of typical crops."""
     import_onnxruntime()
     from onnxruntime import quantization
 
@@ -46,14 +52,18 @@ def export(layers: Sequence[Convolution], calibration: Iterable[Floats]) -> byte
         nodes.append(
             helper.make_node("Conv", [flowing, *names], [f"sum{index}"], strides=strides, pads=pads)
         )
-        is_last, flowing = index == len(layers) - 1, f"active{index}"
-        step = ("Flatten", NETWORK_OUTPUT) if is_last else ("Relu", flowing)
-        nodes.append(helper.make_node(step[0], [f"sum{index}"], [step[1]]))
+        flowing = f"active{index}"
+        nodes.append(helper.make_node("Relu", [f"sum{index}"], [flowing]))
+    constants += map(numpy_helper.from_array, head, Head._fields)
+    nodes += [
+        helper.make_node("Flatten", [flowing], ["features"]),
+        helper.make_node("Gemm", ["features", *Head._fields], [NETWORK_OUTPUT], transB=1),
+    ]
     crops, shapes = (
         helper.make_tensor_value_info(name, TensorProto.FLOAT, ["faces", *shape])
         for name, shape in (
             (NETWORK_INPUT, (1, CROP_SIZE, CROP_SIZE)),
-            (NETWORK_OUTPUT, (len(layers[-1].bias),)),
+            (NETWORK_OUTPUT, (len(head.bias),)),
         )
     )
     graph = helper.make_graph(nodes, "start", [crops], [shapes], constants)
@@ -72,7 +82,9 @@ def export(layers: Sequence[Convolution], calibration: Iterable[Floats]) -> byte
                 model,
                 path,
                 Reader(),
-                quant_format=quantization.QuantFormat.QOperator,
+                quant_format=quantization.QuantFormat.QDQ,
+                # The answer stays float: 256 levels are too coarse for a coordinate.
+                extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
                 per_channel=True,
                 # Seven-bit weights cannot overflow the 16-bit sums of CPUs without VNNI.
                 reduce_range=True,

@@ -1,20 +1,22 @@
 """The start network in PyTorch: seven small layers, and an output layer for each set of labels."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
 from facepin.arrays import Floats
-from facepin_trainer.network.export import Convolution
+from facepin_trainer.network.export import Convolution, Head, export
 
 # Kernel, stride, padding, and channels in widths. From a 64 px crop, the last sees 2 x 2 cells.
 _LAYERS = (
     (6, 4, 1, 1),
     (3, 2, 1, 2),
     (3, 1, 1, 2),
-    (3, 2, 1, 3),
-    (3, 1, 1, 3),
     (3, 2, 1, 4),
-    (2, 1, 0, 6),
+    (3, 1, 1, 4),
+    (3, 2, 1, 4),
+    (2, 1, 0, 8),
 )
 _OUTPUT_SCALE = 0.1
 
@@ -65,11 +67,11 @@ class StartNetwork(nn.Module):  # type: ignore[misc]
             offsets = self.head(features) + self.extra_head(features) * is_extra[:, None]
         return (self.mean_shape + _OUTPUT_SCALE * offsets).view(len(crops), -1, 2)
 
-    def convolutions(self) -> list[Convolution]:
-        weights = _OUTPUT_SCALE * self.head.weight[:, :, None, None]
+    def exported(self, calibration: Iterable[Floats]) -> bytes:
+        weights = _OUTPUT_SCALE * self.head.weight
         bias = self.mean_shape + _OUTPUT_SCALE * self.head.bias
-        head = Convolution(_array(weights), _array(bias), 1, 0)
-        return [*(layer.folded() for layer in self.layers), head]
+        layers = [layer.folded() for layer in self.layers]
+        return export(layers, Head(_array(weights), _array(bias)), calibration)
 
 
 def _array(tensor: Tensor) -> Floats:

@@ -12,7 +12,6 @@ from facepin.cpus import usable_cpus
 from facepin.files import write_atomically
 from facepin.model.arrays import Model, Network
 from facepin_trainer.network.batches import CROP_SIZE, CROP_SPAN, Examples
-from facepin_trainer.network.export import export
 from facepin_trainer.network.module import StartNetwork
 from facepin_trainer.sampling.data import TrainingData
 from facepin_trainer.sampling.gallery import Gallery
@@ -72,7 +71,7 @@ def train_network(
 
     rng = np.random.default_rng([settings.seed, 7])
     calibration = (examples.draw(rng, _BATCH)[0] for _ in range(2))
-    return Network(export(network.convolutions(), calibration), CROP_SIZE, CROP_SPAN)
+    return Network(network.exported(calibration), CROP_SIZE, CROP_SPAN)
 
 
 def _has_fast_bfloat16(device: str) -> bool:
