@@ -1,4 +1,4 @@
-"""Makes the network's starts on its own training images as wrong as they are on unseen ones."""
+"""Makes the network's starts on its own training images at least as wrong as on unseen ones."""
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from facepin_trainer.sampling.views import Rng, Studio
 from facepin_trainer.settings import Settings
 
 _VIEWS = 2000
+# Even where the network hardly overfits: such mistakes teach the trees to trust the pixels.
+_LEAST_SHARE = 0.65
 
 
 class HonestStarts:
@@ -29,7 +31,7 @@ class HonestStarts:
         unseen = mistakes_on(data.unseen)
         ratio = abs(mistakes_on(data.training)).mean() / max(abs(unseen).mean(), 1e-9)
         # Independent errors add up in squares.
-        self._extra = (unseen * np.sqrt(max(1 - ratio**2, 0))).astype(np.complex64)
+        self._extra = (unseen * np.sqrt(max(1 - ratio**2, _LEAST_SHARE**2))).astype(np.complex64)
 
     def spoil(self, rng: Rng, starts: Array) -> None:
         """Adds to each start a part of a mistake that the network made on a held-out image."""
