@@ -22,6 +22,7 @@ from peers.faces import DATA, TEST_SETS, TRAINING_SETS, read_faces
 from peers.markdown import print_table
 
 PRESET = "ert-quick"
+TRIALS = 20
 
 
 def growth(data: Path) -> None:
@@ -51,22 +52,29 @@ def quantising(data: Path) -> None:
     with patch.object(fitting, "quantise_leaves", wraps=fitting.quantise_leaves) as spy:
         *_, model = grow_cascade(blank, training, settings)
     whole = [call.args[0] for call in spy.call_args_list]
-    projected = [leaves @ kept.T @ kept for leaves, kept in (c.args for c in spy.call_args_list)]
+    projected = []
+    for leaves, kept in (call.args for call in spy.call_args_list):
+        shared = leaves.mean(axis=1, keepdims=True)  # The file keeps this part whole.
+        projected.append((leaves - shared) @ kept.T @ kept + shared)
 
     faces, cascade = read_faces([data / f for f in TEST_SETS]), Cascade(model)
-    places = from_boxes(model, faces.boxes.astype(np.float32))
-    truth = to_box_units(places, faces.shapes)
+    # The least change sends a hard face down other branches, so each is tried from many boxes.
+    boxes = faces.boxes.repeat(TRIALS, axis=0)
+    boxes += np.random.default_rng(0).normal(0, 1, boxes.shape)
+    places = from_boxes(model, boxes.astype(np.float32))
+    truth = to_box_units(places, faces.shapes.repeat(TRIALS, axis=0))
 
     def error(float_leaves: list | None) -> str:
         shapes = np.repeat(model.mean_shape[None], len(places), axis=0)
         for face, image in enumerate(faces.images):
-            shape, place = shapes[face : face + 1], places[face : face + 1]
+            rows = slice(face * TRIALS, (face + 1) * TRIALS)
+            shape, place = shapes[rows], places[rows]
             for index in range(len(model.stages)):
                 _, reached, update = cascade.inspect(image[..., None], place, index, shape)
                 if float_leaves:
-                    update = float_leaves[index][np.arange(reached.size), reached[0]].sum(axis=0)
+                    update = float_leaves[index][np.arange(reached.shape[1]), reached].sum(axis=1)
                 turn = similarities(model.mean_shape, shape)
-                shape += as_pairs(turn * as_complex(update.reshape(-1, 2)))
+                shape += as_pairs(turn[:, None] * as_complex(update.reshape(shape.shape)))
         return f"{100 * metrics.errors(shapes, truth, metrics.INTER_PUPIL).mean():.3f}"
 
     kinds = {"int8": None, "float": projected, "float, all components": whole}

@@ -61,7 +61,7 @@ def folders(inputs: Inputs) -> Iterator[Figure]:
     for job, work in commands.items():
         yield Figure("CLI", job, seconds_of(work), script.name, True, script_seconds)
     (out / "dlib").mkdir()
-    as_pts = align("--format", "pts", "--out", out / "pts")
+    as_pts = align("--format", "pts", "--out", out / "aligned")
     yield _cli("2,012 files to .pts", as_pts, _dlib(table, out / "dlib"))
 
     frames, box = inputs.video(150)
