@@ -38,7 +38,9 @@ def growth(data: Path) -> None:
             command = [TRAINER, "train", name, "--preset", PRESET, *fixed, "--out", model]
             cost = train_in_child(command, model)
         seconds, gigabytes = f"{cost.cpu_seconds:.0f} s", f"{cost.peak_bytes / 1e9:.2f} GB"
-        rows.append({"Faces": str(len(chosen)), "Training CPU": seconds, "Peak memory": gigabytes})
+        rows.append(
+            {"Faces": f"{len(chosen):,}", "Training CPU": seconds, "Peak memory": gigabytes}
+        )
     print_table(rows)
 
 
@@ -86,4 +88,5 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, default=DATA, help="the folder that holds 300w/")
     folder = parser.parse_args().data.resolve()
     growth(folder)
+    print()
     quantising(folder)
