@@ -16,7 +16,7 @@ from facepin.detection import Detector
 from feature_figures.detection import seconds
 from peers.faces import TEST_SETS, read_faces
 
-SHUT_BELOW = 0.15  # the labels' own eye aspect ratio
+SHUT_BELOW, OPEN_ABOVE = 0.15, 0.2  # the labels' own eye aspect ratio
 CROP_GRID = np.stack([*np.mgrid[0:112:8j, 0:112:8j].reshape(2, -1), np.ones(64)])
 
 
@@ -27,8 +27,9 @@ def measure(aligner: Aligner, detector: Detector, shared: Path) -> Iterator[tupl
     fits = [aligner.fit(*face).landmarks[0] for face in zip(faces.images, faces.boxes, strict=True)]
     labelled, ours = (np.concatenate(eye_openings(shapes)[:2]) for shapes in (faces.shapes, fits))
     shut = labelled < SHUT_BELOW
-    area = mannwhitneyu(ours[~shut], ours[shut]).statistic / (shut.sum() * (~shut).sum())
-    yield f"ROC AUC, {shut.sum()} shut eyes against {(~shut).sum():,} open", f"{area:.3f}"
+    for name, others in (("all others", ~shut), ("clearly open ones", labelled > OPEN_ABOVE)):
+        area = mannwhitneyu(ours[others], ours[shut]).statistic / (shut.sum() * others.sum())
+        yield f"ROC AUC, {shut.sum()} shut eyes against {name} ({others.sum():,})", f"{area:.3f}"
     middle = ", ".join(f"{np.median(ours[eyes]):.2f}" for eyes in (shut, ~shut))
     yield "Median eye aspect ratio: shut, open", middle
 
