@@ -13,7 +13,6 @@ from support import SAMPLE_BOX, SAMPLE_PHOTO, SHARED, needs_shared
 PHOTO = read_image(SAMPLE_PHOTO).pixels
 # Eye centres, nose tip and mouth corners, model-labelled by dlib's published predictor.
 FIVE_POINTS = np.array([[203.3, 101.5], [246.5, 103.7], [225, 127], [200, 139], [246, 141]])
-ADVISED_THRESHOLD = 0.5
 
 
 @pytest.fixture(scope="module", params=bundled_names())
@@ -35,15 +34,14 @@ def test_the_default_is_face68_and_only_the_open_model_allows_commercial_use():
 def test_the_sample_face_is_found_from_any_kind_of_box(aligner, box):
     (face,) = aligner.align(PHOTO, [box])
     assert np.linalg.norm(ibug68.five_points(face.landmarks) - FIVE_POINTS, axis=1).max() < 4
-    assert face.score > ADVISED_THRESHOLD
+    assert face.score > 0.8
 
 
 def test_the_score_is_low_off_the_face_and_upside_down(aligner):
     elsewhere = [(20, 30, 110, 130), (330, 60, 430, 160), (280, 370, 400, 490)]
     assert aligner.fit(PHOTO, elsewhere).scores.max() < 0.3
     assert aligner.align(np.full((99, 99), 200, np.uint8), (10, 10, 90, 90))[0].score < 0.3
-    (upside_down,) = aligner.align(PHOTO[::-1, ::-1], 511 - np.roll(SAMPLE_BOX, 2))
-    assert upside_down.score < ADVISED_THRESHOLD
+    assert aligner.align(PHOTO[::-1, ::-1], 511 - np.roll(SAMPLE_BOX, 2))[0].score < 0.3
 
 
 def test_point_scores_fall_under_a_mask(aligner):
