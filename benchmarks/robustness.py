@@ -11,7 +11,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.stats import mannwhitneyu
 
 from facepin import Aligner, Detector
 from facepin.arrays import Array
@@ -19,6 +18,7 @@ from facepin.model.bundled import bundled_names
 from facepin_trainer import metrics
 from peers.faces import DATA, TEST_SETS, Faces, read_faces
 from peers.markdown import print_table
+from peers.separation import auc
 from sample_pictures import IMAGES
 
 YUNET = DATA.parent / "models/face_detection_yunet_2023mar.onnx"
@@ -109,10 +109,6 @@ def measure(aligner: Aligner, faces: Faces) -> tuple[Array, Array, Array]:
     found = [aligner.align(image, box, point_scores=True)[0] for image, box in pairs]
     names = ("landmarks", "score", "point_scores")
     return tuple(np.array([getattr(face, name) for face in found]) for name in names)
-
-
-def auc(higher: Array, lower: Array) -> str:
-    return f"{mannwhitneyu(higher, lower).statistic / len(higher) / len(lower):.3f}"
 
 
 def print_errors(aligners: list[Aligner], faces: Faces, varied: dict[str, Faces]) -> None:

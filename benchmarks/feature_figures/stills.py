@@ -6,7 +6,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from scipy.stats import mannwhitneyu
 
 from facepin.aligner import Aligner
 from facepin.arrays import Array, Floats, Pixels
@@ -15,6 +14,7 @@ from facepin.derived import eye_openings, head_pose
 from facepin.detection import Detector
 from feature_figures.detection import seconds
 from peers.faces import TEST_SETS, read_faces
+from peers.separation import auc
 
 SHUT_BELOW, OPEN_ABOVE = 0.15, 0.2  # the labels' own eye aspect ratio
 CROP_GRID = np.stack([*np.mgrid[0:112:8j, 0:112:8j].reshape(2, -1), np.ones(64)])
@@ -28,8 +28,8 @@ def measure(aligner: Aligner, detector: Detector, shared: Path) -> Iterator[tupl
     labelled, ours = (np.concatenate(eye_openings(shapes)[:2]) for shapes in (faces.shapes, fits))
     shut = labelled < SHUT_BELOW
     for name, others in (("all others", ~shut), ("clearly open ones", labelled > OPEN_ABOVE)):
-        area = mannwhitneyu(ours[others], ours[shut]).statistic / (shut.sum() * others.sum())
-        yield f"ROC AUC, {shut.sum()} shut eyes against {name} ({others.sum():,})", f"{area:.3f}"
+        area = auc(ours[others], ours[shut])
+        yield f"ROC AUC, {shut.sum()} shut eyes against {name} ({others.sum():,})", area
     middle = ", ".join(f"{np.median(ours[eyes]):.2f}" for eyes in (shut, ~shut))
     yield "Median eye aspect ratio: shut, open", middle
 
