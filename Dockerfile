@@ -41,7 +41,7 @@ COPY --from=wheel /wheel /wheel
 # Importing the kernels compiles them, for the CPU that builds the image.
 RUN pip --python /opt/facepin install --no-deps /wheel/*.whl \
     && pip --python /opt/facepin check \
-    && /opt/facepin/bin/python -c "import facepin.engine.kernels"
+    && /opt/facepin/bin/python -c "import facepin.engine.cascade"
 COPY deploy/image/with-kernels /opt/facepin/bin/
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from facepin import ibug68
 from facepin.arrays import Array, Floats, Pixels, checked_image
-from facepin.engine import kernels, places
+from facepin.engine import places
 from facepin.engine.cascade import Cascade
 from facepin.errors import BoxError, OptionError
 from facepin.model.arrays import Model
@@ -185,7 +185,7 @@ def _as_rows(values: ArrayLike | None, name: str, row: tuple[int, ...]) -> Float
 
 
 def _checked_boxes(boxes: Floats, width: int, height: int, name: str) -> Floats:
-    bad = kernels.first_bad_box(boxes, width, height)
+    bad = places.first_bad_box(boxes, width, height)
     if bad < 0:
         return boxes
     x1, y1, x2, y2 = corners = boxes[bad].tolist()
@@ -195,7 +195,7 @@ def _checked_boxes(boxes: Floats, width: int, height: int, name: str) -> Floats:
         problem = "is inverted (it must be x1, y1, x2, y2, with x1 < x2 and y1 < y2)"
     elif x2 == x1 or y2 == y1:
         problem = "is empty"
-    elif max(x2 - x1, y2 - y1) >= kernels.MAX_BOX_SIDE:
+    elif max(x2 - x1, y2 - y1) >= places.MAX_BOX_SIDE:
         problem = "is absurdly large"
     else:
         problem = "lies wholly outside the image"

@@ -9,7 +9,8 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from facepin import Aligner
-from facepin.engine import kernels, places
+from facepin.engine import places
+from facepin.engine.network_input import cut_crops
 from facepin.model.arrays import Convention
 from random_models import random_model
 from reference import Reference, TooCloseToCall
@@ -105,7 +106,7 @@ def test_a_network_crop_is_the_standardised_surroundings_of_the_box():
     image = np.random.default_rng(0).integers(0, 256, (100, 120, 1), np.uint8)
     placed = places.from_boxes(random_model(), np.float32([[35.5, 25.5, 67.5, 57.5]]))
     crops = np.empty((1, 1, 16, 16), np.float32)
-    kernels.cut_crops(image, placed, 1.0, crops)
+    cut_crops(image, placed, 1.0, crops)
     region = image[26:58, 36:68, 0].astype(float)
     sums = region[::2, ::2] + region[1::2, 1::2]
     np.testing.assert_allclose(crops[0, 0], (sums - sums.mean()) / sums.std(), atol=0.01)

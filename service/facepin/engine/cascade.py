@@ -6,8 +6,10 @@ import numpy as np
 
 from facepin.arrays import Floats, Pixels
 from facepin.engine import kernels
+from facepin.engine.network_input import cut_crops
 from facepin.engine.onnx import open_session
 from facepin.engine.packing import pack
+from facepin.engine.places import PLACE_SIZE
 from facepin.errors import ModelError
 from facepin.model.arrays import EVIDENCE, Model
 
@@ -43,7 +45,7 @@ class Cascade:
             batches = np.array_split(places, -(-len(places) // _NETWORK_BATCH))
             return np.concatenate([self.start_shapes(image, batch) for batch in batches])
         crops = np.empty((len(places), 1, network.size, network.size), np.float32)
-        kernels.cut_crops(image, places, network.span, crops)
+        cut_crops(image, places, network.span, crops)
         shapes: Floats = self._session.run([NETWORK_OUTPUT], {NETWORK_INPUT: crops})[0]
         return shapes.reshape(len(places), *self.model.mean_shape.shape)
 
@@ -74,7 +76,7 @@ class Cascade:
         return seen
 
     def _check_network(self) -> None:
-        places = np.zeros((2, kernels.PLACE_SIZE), np.float32)
+        places = np.zeros((2, PLACE_SIZE), np.float32)
         try:
             shapes = self.start_shapes(np.zeros((1, 1, 1), np.uint8), places)
         except Exception as error:  # onnxruntime's errors share no narrower base

@@ -1,12 +1,29 @@
 """How hot loops are compiled."""
 
+import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit
+from numba import njit, types
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+IMAGE = types.Array(types.uint8, 3, "A", readonly=True)
+F1, F2, F3 = (types.Array(types.float32, dims, "C") for dims in (1, 2, 3))
+
+_ENGINE = Path(__file__).parent
+_SOURCES = (*sorted(_ENGINE.glob("*.py")), _ENGINE.parent / "model/arrays.py")
+ENGINE_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()
+
+
+class _EngineCache(FunctionCache):  # type: ignore[misc]
+    """numba's own notices only a change to a kernel's file, not to the steps that it calls."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[object, ...]:
+        return *super()._index_key(signature, codegen), ENGINE_DIGEST
 
 
 def compiled(*signatures: Any) -> Callable[[Function], Function]:
@@ -18,7 +35,7 @@ def compiled(*signatures: Any) -> Callable[[Function], Function]:
     def compile_function(function: Function) -> Function:
         kernel = njit(nogil=True, error_model="numpy")(function)
         with suppress(RuntimeError):  # No folder is writable: each start compiles again.
-            kernel.enable_caching()
+            kernel._cache = _EngineCache(function)
         for signature in signatures:
             kernel.compile(signature)
         if signatures:

@@ -9,12 +9,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from facepin.engine.compiler import inlined
+
 LANES = 16
+RAMP = np.arange(LANES, dtype=np.float32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
 
@@ -177,3 +181,9 @@ _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub, operator.isub)
 _define("fmul", operator.mul)
 _define("fdiv", operator.truediv)
+
+
+@inlined
+def clamp_lanes(values: Any, low: Any, high: Any) -> Any:
+    values = where_above(values, low, values, low)
+    return where_above(high, values, values, high)

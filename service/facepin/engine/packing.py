@@ -8,9 +8,10 @@ import numpy as np
 
 from facepin.arrays import Array, Floats
 from facepin.engine.lanes import LANES
-from facepin.model.arrays import Model
+from facepin.model.arrays import Convention, Model
 
 CACHE_LINE = 64
+DLIB, OPENCV = int(Convention.DLIB), int(Convention.OPENCV)
 
 STAGE_ENTRY = np.dtype(
     [

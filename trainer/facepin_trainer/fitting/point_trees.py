@@ -6,9 +6,9 @@ import numpy as np
 
 from facepin.arrays import Array, Floats, Pixels
 from facepin.engine.compiler import compiled, inlined
-from facepin.engine.kernels import child
 from facepin.engine.lanes import LANES, load, splat, store, where_above
 from facepin.engine.packing import as_heap
+from facepin.engine.trees import child
 from facepin_trainer.fitting.problem import FULL_WEIGHT, Forest, Problem
 from facepin_trainer.settings import Settings
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from facepin.arrays import Array, Floats
-from facepin.engine import kernels
+from facepin.engine.network_input import cut_crops
 from facepin.engine.places import as_pairs
 from facepin.model.arrays import Model
 from facepin_trainer.sampling.boxes import draw_boxes, place
@@ -49,5 +49,5 @@ class Examples:
         views = studio.draw(rng, *studio.pick(rng, count), degrees)
         placed = place(self._model, views, *draw_boxes(rng, views, 1, settings))
         crops = np.empty((count, 1, CROP_SIZE, CROP_SIZE), np.float32)
-        kernels.cut_crops(views.image, placed.places, CROP_SPAN, crops)
+        cut_crops(views.image, placed.places, CROP_SPAN, crops)
         return crops, as_pairs(placed.in_units(views.points))

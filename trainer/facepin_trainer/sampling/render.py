@@ -6,10 +6,11 @@ import numpy as np
 
 from facepin.arrays import Array, Floats, Pixels
 from facepin.engine.compiler import compiled, inlined
-from facepin.engine.kernels import RAMP, clamp_lanes
 from facepin.engine.lanes import (
     LANES,
+    RAMP,
     byte_at,
+    clamp_lanes,
     load,
     prefetch,
     splat,
