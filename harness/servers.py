@@ -28,7 +28,12 @@ class Server:
 
     def _read_log(self):
         for line in self.process.stdout:
-            self.log.append(json.loads(line))
+            if line.endswith(b"\n"):  # A killed server may leave half a line.
+                self.log.append(json.loads(line))
+
+    def finish_log(self):
+        """Read to the end, before the pipe is closed under the reader."""
+        self._reader.join(30)
 
     def wait_until_ready(self):
         self.url = self.logged(message="ready", seconds=FIRST_START)["url"]
@@ -68,8 +73,8 @@ def running_server(*flags, env=None, patch=None):
     patched = [sys.executable, "-c", f"{patch}\nimport facepin.cli as c; exit(c.main())", "serve"]
     command = [*(patched if patch else SERVE), "--port", "0", *map(str, flags)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(env)) as process:
+        server = Server(process)
         try:
-            server = Server(process)
             server.wait_until_ready()
             with server.client:
                 yield server
@@ -77,6 +82,7 @@ def running_server(*flags, env=None, patch=None):
             process.wait(30)
         finally:
             process.kill()
+            server.finish_log()
 
 
 def environment(extra=None):
