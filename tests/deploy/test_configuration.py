@@ -136,6 +136,16 @@ def test_kubernetes_waits_for_the_drain():
     assert settings.drain_delay + settings.drain_timeout < pod["terminationGracePeriodSeconds"]
 
 
+def test_the_shipped_limits_leave_a_quarter_of_the_memory_free(compose):
+    deployment = yaml.safe_load((DEPLOY / "kubernetes/deployment.yaml").read_text())
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    in_pod = {each["name"]: each.get("value") for each in container["env"]}
+    idle = 300 * 2**20
+    for settings in map(settings_of, (in_pod, compose_variables(compose["facepin"]))):
+        assert idle + settings.max_work_bytes + 1.5 * settings.max_queue_bytes < 1.5 * 2**30
+        assert settings.max_work_seconds <= settings.drain_timeout / 2
+
+
 def test_the_gateways_limits_match_the_services():
     def number(pattern):
         return int(re.search(pattern, (DEPLOY / "gateway/nginx.conf").read_text(), re.DOTALL)[1])

@@ -66,8 +66,9 @@ class Settings(BaseSettings):
     max_scans: int = _setting(100, "scans in a progressive JPEG", gt=0)
     max_boxes: int = _setting(5000, "faces in a request", gt=0)
     max_work_seconds: float = _setting(
-        10, "estimated CPU time of one image, and of what waits for each thread", gt=0
+        10, "CPU time of one request, and of the large ones that wait for each core", gt=0
     )
+    max_work_bytes: ByteSize = _setting("3GiB", "estimated memory for the work on an image", gt=0)
     max_batch: int = _setting(256, "images in a batch", gt=0)
     max_streams: int = _setting(100, "open video streams", gt=0)
     max_json_depth: int = _setting(16, "levels of nesting in JSON", gt=0, le=200)

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from facepin.geometry import Pixels
+from facepin.imaging.bands import bands
 
 MAX_PROFILE_BYTES = 4_000_000
-_BAND_PIXELS = 2**18  # Converted at a time, so that Pillow's copies stay small.
 _SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
 _PROBE = np.array([list(product(range(0, 256, 51), repeat=3))], np.uint8)
 
@@ -38,10 +38,8 @@ def convert_to_srgb(pixels: Pixels, profile: bytes) -> None:
     transform = _transform(profile) if 0 < len(profile) <= MAX_PROFILE_BYTES else None
     if transform is None or not pixels.size:
         return
-    rows = max(1, _BAND_PIXELS // pixels.shape[1])
-    for top in range(0, len(pixels), rows):
-        band = pixels[top : top + rows]
-        band[:] = np.asarray(transform.apply(Image.fromarray(band)))
+    for rows in bands(*pixels.shape[:2]):
+        pixels[rows] = np.asarray(transform.apply(Image.fromarray(pixels[rows])))
 
 
 @lru_cache(maxsize=8)

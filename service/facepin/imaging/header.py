@@ -15,9 +15,15 @@ class ImageLimits:
 
 DEFAULT_LIMITS = ImageLimits()
 
-# Peak bytes a pixel, as measured on the costliest kind of each format.
-_DECODING_BYTES = {"TIFF": 25, "WEBP": 21, "PNG": 20, "PNM": 20}
-_OTHER_DECODING_BYTES = 16
+# As measured on the costliest kinds of each format, on one core of a server.
+_COPIES, _HEIC_COPIES, _LEAST_BYTES_PER_PIXEL = 2, 2.65, 12
+_NANOSECONDS_PER_PIXEL_AND_FILE_BYTE = {
+    "AVIF": (30, 50),
+    "HEIC": (30, 200),
+    "BMP": (8, 0),
+    "PNM": (5, 5),
+}
+_OTHER_NANOSECONDS = (15, 8)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +37,19 @@ class Header:
     """EXIF's number for the turn and mirroring that decoding applies."""
     profile: bytes = field(default=b"", repr=False, kw_only=True)
     """The ICC profile of the pixels' colour space, if the file names one."""
+    pixel_bytes: int = field(default=3, repr=False, kw_only=True)
+    """The most that a pixel takes at the file's depth, with any alpha."""
 
     def decoding_bytes(self, colour: bool) -> int:
-        """An estimate of the memory that decoding needs at its peak."""
-        return self.width * self.height * _DECODING_BYTES.get(self.format, _OTHER_DECODING_BYTES)
+        """An estimate of the memory that decoding needs at its peak, besides a copy of the file."""
+        copies = _HEIC_COPIES if self.format == "HEIC" else _COPIES
+        per_pixel = max(copies * self.pixel_bytes, _LEAST_BYTES_PER_PIXEL)
+        return round(self.width * self.height * per_pixel)
+
+    def decoding_seconds(self, file_bytes: int) -> float:
+        """An estimate of the CPU time of decoding once."""
+        pixel, byte = _NANOSECONDS_PER_PIXEL_AND_FILE_BYTE.get(self.format, _OTHER_NANOSECONDS)
+        return (self.width * self.height * pixel + file_bytes * byte) * 1e-9
 
 
 def check_size(width: int, height: int, limits: ImageLimits) -> None:

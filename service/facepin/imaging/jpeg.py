@@ -40,6 +40,7 @@ _RESTART_CYCLE = 8
 _MARGIN_ROWS = 3
 # Data after the last row is harmless: a band always has some, and webcams pad their frames.
 _HARMLESS_WARNING = "extraneous bytes before marker"
+_NANOSECONDS_PER_PIXEL_AND_FILE_BYTE = {True: (2.5, 5), False: (12, 25)}  # By `single_scan`.
 _RARE_SAMPLING = "subsampling"  # In simplejpeg's error for a layout that only Pillow reads.
 
 
@@ -77,10 +78,15 @@ class JpegHeader(Header):
 
     def decoding_bytes(self, colour: bool) -> int:
         components = len(self.sampling)
-        output = (3 if colour else 1) * (1 if self.orientation == 1 else 3)
+        output = 3 if colour else 1
         coefficients = 0 if self.single_scan else 2 * components
         cmyk = components if components == _CMYK_COMPONENTS else 0
-        return self.width * self.height * (output + coefficients + cmyk)
+        turning = 0 if self.orientation == 1 else 2 * output
+        return self.width * self.height * (output + max(coefficients + cmyk, turning))
+
+    def decoding_seconds(self, file_bytes: int) -> float:
+        pixel, byte = _NANOSECONDS_PER_PIXEL_AND_FILE_BYTE[self.single_scan]
+        return (self.width * self.height * pixel + file_bytes * byte) * 1e-9
 
 
 def read_jpeg_header(data: bytes, limits: ImageLimits) -> JpegHeader:

@@ -31,6 +31,7 @@ from facepin.errors import (
     UnsupportedImageError,
 )
 from facepin.geometry import Array, Pixels
+from facepin.imaging.bands import bands
 from facepin.imaging.colour import MAX_PROFILE_BYTES, profile_of_primaries
 from facepin.imaging.header import Header, ImageLimits, check_size, damaged
 from facepin.imaging.orientation import (
@@ -56,7 +57,7 @@ _READERS: dict[str, type[ImageFile]] = {
 }
 _BMP_RUN_LENGTH = (1, 2)
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
-_PNG_METADATA = frozenset({b"IHDR", b"PLTE", b"eXIf", b"tEXt", b"zTXt", b"iTXt", b"IEND"})
+_PNG_METADATA = frozenset(b"IHDR PLTE tRNS eXIf tEXt zTXt iTXt IEND".split())
 _PNG_PIXELS = frozenset({b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND"})
 _PNG_DEPTH_AT = 24
 _TAG = ExifTags.Base
@@ -88,7 +89,8 @@ def read_other_header(data: bytes, format_name: str, limits: ImageLimits) -> Hea
         turn = 1 if format_name in TURNED_BY_DECODER else orientation
         if isinstance(embedded := image.info.get("icc_profile"), bytes):
             profile = embedded or profile
-        return Header(format_name, *turned_size(*image.size, turn), orientation, profile=profile)
+        size, stored = turned_size(*image.size, turn), _pixel_bytes(image, data)
+        return Header(format_name, *size, orientation, profile=profile, pixel_bytes=stored)
 
 
 def decode_other(data: bytes, format_name: str, colour: bool) -> Pixels:
@@ -96,10 +98,12 @@ def decode_other(data: bytes, format_name: str, colour: bool) -> Pixels:
     if format_name == "PNG":  # libpng would print its complaints about the other chunks.
         data = _png_with(data, _png_chunks(data), _PNG_PIXELS)
     with _opened(data, format_name) as image:
-        # OpenCV stands in where Pillow pads a PNG that is short of rows, or reads in Python and
-        # so holds up every other thread.
+        # OpenCV stands in where Pillow pads a PNG that is short of rows, keeps four copies of a
+        # WebP, or reads in Python and so holds up every other thread.
         if format_name == "PNG":
             pixels = _decode_png(data, image)
+        elif format_name == "WEBP":
+            pixels = _flattened(_through_opencv(data, image))
         elif format_name == "PNM":
             pixels = _decode_pnm(data, image)
         elif format_name == "BMP" and image.info["compression"] in _BMP_RUN_LENGTH:
@@ -107,7 +111,7 @@ def decode_other(data: bytes, format_name: str, colour: bool) -> Pixels:
         elif isinstance(image, TiffImagePlugin.TiffImageFile):
             pixels = _decode_tiff(data, image)
         else:
-            pixels = _flattened(_through_pillow(image))
+            pixels = _to_8_bits(_through_pillow(image))
     if colour == (pixels.ndim == 3):
         return pixels
     return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB if colour else cv2.COLOR_RGB2GRAY))
@@ -139,6 +143,18 @@ def _heic_reader() -> type[ImageFile]:
         raise UnsupportedImageError(MissingExtraError("reading HEIC", "heic")) from None
     pillow_heif.options.DECODE_THREADS = 1
     return pillow_heif.HeifImageFile
+
+
+def _pixel_bytes(image: ImageFile, data: bytes) -> int:
+    """Grey counts as colour, and samples whose depth Pillow does not tell as deep."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        bits = image.tag_v2.get(_TAG.BitsPerSample, (1,))[0]
+    elif image.format == "PNG":
+        bits = data[_PNG_DEPTH_AT]
+    else:
+        bits = image.info.get("bit_depth", 16 if image.format in ("AVIF", "PPM") else 8)
+    has_fourth = image.has_transparency_data or len(image.getbands()) > 3
+    return (4 if has_fourth else 3) * (2 if bits > 8 else 1)
 
 
 def _orientation(image: ImageFile) -> int:
@@ -211,21 +227,22 @@ def _decode_pnm(data: bytes, image: ImageFile) -> Pixels:
 
 def _decode_tiff(data: bytes, image: TiffImagePlugin.TiffImageFile) -> Pixels:
     """Pillow cuts 16-bit colour to its high bytes, and inverts only shallow samples."""
-    tags, bands = image.tag_v2, len(image.getbands())
-    if bands > 1 and tags[_TAG.BitsPerSample][0] == 16:
+    tags, count = image.tag_v2, len(image.getbands())
+    if count > 1 and tags[_TAG.BitsPerSample][0] == 16:
         premultiplied = tags.get(_TAG.ExtraSamples) == _PREMULTIPLIED
         if tags.get(_TAG.PlanarConfiguration) == _SEPARATE_PLANES:
-            samples = np.dstack([_tiff_plane(data, tags, plane) for plane in range(bands)])
+            samples: Array = np.empty((image.height, image.width, count), np.uint16)
+            for plane in range(count):
+                samples[..., plane] = _tiff_plane(data, tags, plane)
             if image.mode != "CMYK":
                 return _flattened(samples, premultiplied)
-            return _through_pillow(
-                Image.frombytes("CMYK", image.size, _to_8_bits(samples).tobytes())
-            )
+            samples = _to_8_bits(samples)
+            return _through_pillow(Image.frombytes("CMYK", image.size, samples.data))
         if image.mode != "CMYK":
             return _flattened(_through_opencv(data, image), premultiplied)
     inverted = tags.get(_TAG.PhotometricInterpretation) == _WHITE_IS_ZERO
     samples = _through_pillow(image)
-    return ~_to_8_bits(samples) if inverted and samples.itemsize > 1 else _flattened(samples)
+    return ~_to_8_bits(samples) if inverted and samples.itemsize > 1 else _to_8_bits(samples)
 
 
 def _tiff_plane(data: bytes, tags: TiffImagePlugin.ImageFileDirectory_v2, plane: int) -> Array:
@@ -242,23 +259,29 @@ def _tiff_plane(data: bytes, tags: TiffImagePlugin.ImageFileDirectory_v2, plane:
         grey[_TAG.TileOffsets] = tuple(start + offset for offset in grey[_TAG.TileOffsets])
     grey.save(directory := io.BytesIO())
     with _opened(directory.getvalue() + data, "TIFF") as image:
-        return np.asarray(image, np.uint16)
+        return _through_pillow(image)
 
 
 def _through_pillow(image: Image.Image) -> Array:
-    """Grey at the file's depth, or 8-bit RGB or RGBA."""
+    """Grey at the file's depth, or 8-bit RGB on white."""
     image.load()
-    mode = "RGBA" if image.has_transparency_data else "L" if image.mode == "1" else "RGB"
     is_grey = image.mode in ("L", "F") or image.mode.startswith("I")
-    if image.mode != mode and (mode == "RGBA" or not is_grey):
-        image = image.convert(mode)
-    return np.array(image)
+    opaque = image.mode if is_grey else "L" if image.mode == "1" else "RGB"
+    mode = "RGBA" if image.has_transparency_data else opaque
+    for rows in bands(image.height, image.width):
+        band = np.asarray(image.crop((0, rows.start, image.width, rows.stop)).convert(mode))
+        band = _flattened(band) if mode == "RGBA" else band
+        if rows.start == 0:
+            samples = np.empty((image.height, *band.shape[1:]), band.dtype)
+        samples[rows] = band
+    return samples
 
 
 def _through_opencv(data: bytes, image: ImageFile) -> Array:
     """Grey, RGB or RGBA, at the file's depth."""
     grey = Image.getmodebase(image.mode) == "L"
-    flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB)
+    flags = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB
+    flags |= cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     as_stored = image.has_transparency_data
     samples = cv2.imdecode(
         np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED if as_stored else flags
@@ -275,29 +298,35 @@ def _flattened(samples: Array, premultiplied: bool = False) -> Pixels:
     """8-bit pixels without alpha. What was erased is often still there beneath it."""
     if samples.shape[2:] != (4,):
         return _to_8_bits(samples)
-    pixels = _to_8_bits(cv2.cvtColor(samples, cv2.COLOR_RGBA2RGB))
     alpha = cv2.extractChannel(_to_8_bits(samples), 3)
-    if alpha.min() < 255:
-        opacity = cv2.cvtColor(alpha, cv2.COLOR_GRAY2RGB)
+    is_deep = samples.itemsize > 1  # A view spares a copy, but OpenCV is quicker at 8 bits.
+    pixels = _to_8_bits(samples[..., :3] if is_deep else cv2.cvtColor(samples, cv2.COLOR_RGBA2RGB))
+    for rows in bands(*alpha.shape) if alpha.min() < 255 else ():
+        band, opacity = pixels[rows], cv2.cvtColor(alpha[rows], cv2.COLOR_GRAY2RGB)
         if not premultiplied:
-            cv2.multiply(pixels, opacity, pixels, scale=1 / 255)
-        cv2.add(pixels, cv2.bitwise_not(opacity, opacity), pixels)
+            cv2.multiply(band, opacity, band, scale=1 / 255)
+        cv2.add(band, cv2.bitwise_not(opacity, opacity), band)
     return pixels
 
 
 def _to_8_bits(samples: Array) -> Pixels:
-    """Keep the top eight of the bits in use, so that 12-bit data in 16 is not nearly black."""
+    """Keep the top eight of the bits in use, so that 12-bit data in 16 is not nearly black.
+
+    Deep `samples` are changed in place.
+    """
     if samples.dtype == np.uint8:
         return samples
     if samples.dtype.kind == "f":
-        samples = np.nan_to_num(samples, posinf=0, neginf=0).clip(0, 2**30)
+        for rows in bands(*samples.shape[:2]):
+            samples[rows] = np.nan_to_num(samples[rows], posinf=0, neginf=0).clip(0, 2**30)
         if samples.max() < 2:  # 0 to 1, perhaps with some overshoot
-            samples = samples.clip(0, 1) * 255
-        samples = np.rint(samples).astype(np.int32)
+            samples.clip(0, 1, out=samples)
+            samples *= 255
+        samples = np.rint(samples, out=samples).astype(np.int32)
     bits = max(int(samples.max()), 0).bit_length()
     depth = next((depth for depth in _SENSOR_DEPTHS if depth >= bits), bits)
     if samples.dtype.kind == "i":
-        samples = samples.clip(0)
+        samples.clip(0, out=samples)
     pixels: Pixels = np.empty(samples.shape, np.uint8)
     np.right_shift(samples, depth - 8, out=pixels, casting="unsafe")
     return pixels

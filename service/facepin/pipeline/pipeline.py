@@ -10,6 +10,7 @@ from facepin.detection.search import Check
 from facepin.errors import LimitError, ModelError, UnknownModelError, excerpt
 from facepin.geometry import Array, Pixels
 from facepin.imaging import Header, ImageLimits
+from facepin.imaging.encode import SECONDS_PER_PIXEL, Format
 from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.boxes import pixel_corners
 from facepin.pipeline.locator import LazyImage, Locator, NoDetectorError, header_of
@@ -18,12 +19,11 @@ from facepin.pipeline.result import Alignment, describe_faces, describe_image
 from facepin.pipeline.stopwatch import Stopwatch
 
 # Costs are round figures for one core of a server. They only have to be right within a few times.
-_DECODING_SECONDS_PER_PIXEL = {"array": 0, "JPEG": 3e-9, "AVIF": 30e-9, "HEIC": 30e-9}
-_OTHER_DECODING_SECONDS_PER_PIXEL = 12e-9
 _SECONDS_PER_FACE = {"auto": 0.5e-3, "best": 1.5e-3}
 _SECONDS_PER_ROAMING_OBJECT = 30e-3
 _SMOOTHING_SECONDS_PER_FACE = 0.2e-3
-_PICTURE_SECONDS_PER_PIXEL = 40e-9
+_RESAMPLING_SECONDS_PER_PIXEL = 10e-9
+_PROFILE_SECONDS_PER_PIXEL = 12e-9
 _PICTURE_BYTES_PER_PIXEL = 12  # The pixels, their copy in OpenCV's order, the file and its base64.
 _RESULT_BYTES_PER_POINT = 500  # With every `include`, as objects and as JSON.
 
@@ -43,17 +43,18 @@ class Job:
     seconds: float = 0  # Of CPU time.
     decoded_bytes: int = 0  # Its grey pixels and its result.
     working_bytes: int = 0  # The most memory that it needs while it runs.
+    picture_pixels: int = 0
 
     def estimate(self, faces: int, tracked: int = 0) -> None:
         """Set the cost, for `faces` to align and `tracked` ones to follow."""
         header, options, detector = self.header, self.options, self.detector
         pixels = header.width * header.height
         colour = self.colour or bool(detector and detector.needs_colour)
-        per_pixel = _DECODING_SECONDS_PER_PIXEL.get(
-            header.format, _OTHER_DECODING_SECONDS_PER_PIXEL
-        )
+        file_bytes = len(self.data) if isinstance(self.data, bytes) else 0
         self.faces = faces + tracked
-        self.seconds = pixels * per_pixel * (3 if colour else 1)
+        self.seconds = header.decoding_seconds(file_bytes) * (2 if colour else 1)
+        if colour and header.profile:
+            self.seconds += pixels * _PROFILE_SECONDS_PER_PIXEL
         self.seconds += self.faces * _SECONDS_PER_FACE[options.effort]
         self.seconds += tracked * _SMOOTHING_SECONDS_PER_FACE
         if self.aligner.roams:
@@ -64,12 +65,17 @@ class Job:
             )
         result_bytes = self.faces * len(self.aligner.card.point_names) * _RESULT_BYTES_PER_POINT
         self.decoded_bytes = result_bytes + pixels
-        self.working_bytes = result_bytes + header.decoding_bytes(colour) + pixels * colour
+        decoding_bytes = file_bytes + header.decoding_bytes(colour)
+        self.working_bytes = result_bytes + decoding_bytes + pixels * colour
 
-    def add_pictures(self, pixels: int) -> None:
+    def add_pictures(self, pixels: int, kind: Format) -> None:
         """Add the cost of crops or a preview that have so many pixels in all."""
-        self.seconds += pixels * _PICTURE_SECONDS_PER_PIXEL
-        self.working_bytes += pixels * _PICTURE_BYTES_PER_PIXEL
+        self.seconds += pixels * (_RESAMPLING_SECONDS_PER_PIXEL + SECONDS_PER_PIXEL[kind])
+        self.picture_pixels += pixels
+        # By then, the decoder's copies have gone.
+        held = self.decoded_bytes + 3 * self.header.width * self.header.height
+        pictures = self.picture_pixels * _PICTURE_BYTES_PER_PIXEL
+        self.working_bytes = max(self.working_bytes, held + pictures)
 
 
 @dataclass(slots=True)

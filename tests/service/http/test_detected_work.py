@@ -1,17 +1,20 @@
-"""Work whose size is only known once the detector has run."""
+"""The limits on work, some of whose size is only known once the detector has run."""
 
 import pytest
 from PIL import Image
 
-from http_support import PHOTO, answer, begin_post, problem
+from http_support import BOX_TEXT, PHOTO, answer, begin_post, problem
 from sample_images import saved
 from servers import eventually, running_server
 from support import SAMPLE_PHOTO
+
+BOXED = f"/align?box={BOX_TEXT}"
 
 
 @pytest.fixture(scope="module")
 def limited():
     flags = ["--processes", 1, "--threads", 2, "--max-boxes", 5, "--max-work-seconds", 0.7]
+    flags += ["--max-work-bytes", "200MiB"]
     with running_server(*flags) as started:
         yield started
 
@@ -49,6 +52,36 @@ def test_work_past_the_limit_is_refused_before_it_starts(limited):
     assert "max_work_seconds" in problem(reply, 413, "limit-exceeded")
     assert "decode" not in reply.headers["server-timing"]
     assert answer(limited.client.post("/align", content=scan))["faces"] == []
+
+
+def test_an_image_that_needs_too_much_memory_is_refused_before_it_is_decoded(limited):
+    scan = Image.new("L", (5000, 4000))
+    reply = limited.client.post(BOXED, content=saved(scan, "PNG"))
+    assert "max_work_bytes" in problem(reply, 413, "limit-exceeded")
+    assert "decode" not in reply.headers["server-timing"]
+    assert answer(limited.client.post(BOXED, content=saved(scan, "JPEG")))["faces"]
+
+
+def test_the_images_of_a_batch_share_the_limit_on_work(limited):
+    files = [("image", saved(Image.new("L", (4000, 4000)), "PNG"))] * 4
+    results = answer(limited.client.post(f"/align/batch?box={BOX_TEXT}", files=files))["results"]
+    assert ["faces" in result for result in results] == [True, True, False, False]
+    assert "max_work_seconds" in results[-1]["error"]["detail"]
+
+
+def test_work_that_turns_out_to_pass_the_limit_is_stopped():
+    endless_search = """
+from facepin.detection import Detector
+detect = Detector.detect
+Detector.detect = lambda *given, **options: list(
+    iter(lambda: detect(*given, **options), None)
+) if options else detect(*given)
+"""
+    flags = ["--processes", 1, "--max-work-seconds", 0.2]
+    with running_server(*flags, patch=endless_search) as server:
+        reply = server.client.post("/align", content=PHOTO)
+        assert "stopped at the limit (max_work_seconds)" in problem(reply, 413, "limit-exceeded")
+        assert answer(server.client.post(BOXED, content=PHOTO))["faces"]
 
 
 def test_a_search_stops_when_its_client_leaves(limited):

@@ -54,12 +54,12 @@ def test_a_full_queue_gives_503_while_probes_answer(strict):
 
 def test_small_jobs_pass_large_ones_and_work_for_a_client_that_left_is_dropped(server):
     faces, gone = server.metric("facepin_faces_total"), {"route": "/align/batch", "status": "499"}
-    with begin_slow_batch(server, 250):
+    with begin_slow_batch(server, 36):
         assert answer(server.client.post(BOXED, content=PHOTO))
         assert server.metric("facepin_queue_depth", lane="large") == 1
         assert server.metric("facepin_queue_bytes") > 4000 * 4000
     eventually(lambda: server.metric("facepin_requests_total", **gone) == 1)
-    assert server.metric("facepin_faces_total") - faces < 250
+    assert server.metric("facepin_faces_total") - faces < 36
     eventually(lambda: server.metric("facepin_queue_depth") == 0)
     eventually(lambda: server.metric("facepin_queue_bytes") == 0)
 
@@ -72,11 +72,12 @@ def test_each_lane_is_bounded_in_requests_and_in_work():
             for refused in (lambda: third.run(queue.quick, int), lambda: queue.admit(0)):
                 with pytest.raises(OverloadedError, match="max_queue "):
                     refused()
-            calls.append(third.run(queue.large, list, seconds=11))
+            third.book(9.99)
             with pytest.raises(OverloadedError, match="max_work_seconds"):
-                first.run(queue.large, int)
-            assert await asyncio.gather(*calls) == [0, "", []]
-        assert queue.quick.depth == queue.large.depth == queue.large.seconds == 0
+                first.book(0.1)
+            second.book(0.02)
+            assert await asyncio.gather(*calls) == [0, ""]
+        assert queue.quick.depth == queue.seconds == 0
 
     asyncio.run(fill())
 

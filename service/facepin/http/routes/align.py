@@ -68,7 +68,7 @@ def _prepare_batch(service: Service, upload: Upload) -> list[Job | FacepinError]
     pipeline = service.pipeline
     pipeline.aligner(service.options(AlignOptions, common).model)
     prepared: list[Job | FacepinError] = []
-    faces = 0
+    faces, seconds, limit = 0, 0.0, service.settings.max_work_seconds
     for item in items:
         try:
             image = item.pop("image", None)
@@ -77,6 +77,12 @@ def _prepare_batch(service: Service, upload: Upload) -> list[Job | FacepinError]
             data = image if isinstance(image, bytes) else load_base64(image)
             job = pipeline.prepare(data, options)
             service.queue.check_cost(job)
+            if seconds + job.seconds > limit:
+                raise LimitError(
+                    "with this image, the batch would take too long; the limit (max_work_seconds) "
+                    f"is {limit:g}: send it again in another request"
+                )
+            seconds += job.seconds
             prepared.append(job)
         except FacepinError as error:
             prepared.append(error.with_traceback(None))
@@ -110,6 +116,7 @@ class _Batch:
     async def run(self) -> list[bytes | FacepinError]:
         queue, jobs = self._service.queue, self._jobs.values()
         lane = queue.large if queue.large in map(queue.lane_for, jobs) else queue.medium
+        self._reservation.book(sum(job.seconds for job in jobs))
         self._reservation.hold(sum(sorted(job.decoded_bytes for job in jobs)[-queue.threads :]))
         await asyncio.gather(*(self._take_turns(lane) for _ in range(queue.threads)))
         # Decided in order, so that it does not matter which thread finished first.
@@ -124,7 +131,7 @@ class _Batch:
                 return
             own = RequestContext(self._context.request_id)  # Threads cannot share a stopwatch.
             call = partial(self._align, own, job)
-            outcome = await self._reservation.run(lane, call, job.working_bytes, job.seconds)
+            outcome = await self._reservation.run(lane, call, job.working_bytes)
             self._context.watch.add(own.watch)
             self._context.results += own.results
             self._outcomes[index] = outcome
@@ -135,6 +142,7 @@ class _Batch:
     def _align(self, own: RequestContext, job: Job) -> bytes | FacepinError:
         own.watch.lap("queue")
         try:
+            self._reservation.check()
             return _align(self._service, own, self._reservation, job)
         except ClientGoneError:
             raise

@@ -77,10 +77,10 @@ async def align_crop(request: Request) -> Response:
         options = cast(CropOptions, job.options)
         framing = Framing(options.template, options.size, options.margin)
         expected = count_pixels(job.faces, framing)
-        job.add_pictures(expected)
+        kind = options.format or accepted or "png"
+        job.add_pictures(expected, kind)
 
         def cut(located: Located) -> Response:
-            kind = options.format or accepted or "png"
             return _cut(located, framing, kind, bool(accepted), context.watch, reservation.check)
 
         def locate() -> Located | Response:
@@ -89,7 +89,7 @@ async def align_crop(request: Request) -> Response:
             pixels = count_pixels(len(located.result["faces"]), framing)
             if pixels <= expected:
                 return cut(located)
-            job.add_pictures(pixels - expected)
+            job.add_pictures(pixels - expected, kind)
             return located
 
         outcome = await reservation.work(job, locate)
@@ -127,19 +127,21 @@ async def align_preview(request: Request) -> Response:
     service, context = service_of(request), context_of(request)
     accepted = MEDIA_TYPES[_preferred(request, ["image/jpeg", *MEDIA_TYPES])]
 
-    def draw(job: Job, check: Check) -> Response:
+    def draw(job: Job, kind: Format, check: Check) -> Response:
         located = service.pipeline.locate(job, context.watch, check)
         context.results.append(located.result)
-        kind = cast(PreviewOptions, job.options).format or accepted
-        draw_in_place(located.pixels, located.fits.faces(), job.aligner.card.scheme)
+        for face in located.fits.faces():
+            draw_in_place(located.pixels, [face], job.aligner.card.scheme)
+            check()
         picture = encode_image(located.pixels, kind)
         context.watch.lap("encode")
         return Response(picture, headers=_VARY, media_type=f"image/{kind}")
 
     async def answer(upload: Upload, reservation: Reservation) -> Response:
         job = await reservation.parse(partial(service.prepare, upload, PreviewOptions, colour=True))
-        job.add_pictures(job.header.width * job.header.height)
-        return await reservation.work(job, partial(draw, job, reservation.check))
+        kind = cast(PreviewOptions, job.options).format or accepted
+        job.add_pictures(job.header.width * job.header.height, kind)
+        return await reservation.work(job, partial(draw, job, kind, reservation.check))
 
     return await with_upload(request, answer)
 

@@ -17,7 +17,7 @@ class LoopExecutor:
     """For jobs of about a millisecond, to which a hand-over between threads would add a fifth."""
 
     def __init__(self) -> None:
-        self.depth, self.seconds = 0, 0.0  # Its requests, and the work that they are thought to be.
+        self.depth = 0  # Its requests.
         self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
 
     def submit(self, call: Callable[[], Value], memory: int) -> asyncio.Future[Value]:
@@ -54,7 +54,7 @@ class ThreadExecutor:
     """A job starts only when its memory fits beside that of the jobs at work, or it is alone."""
 
     def __init__(self, threads: int, memory: int) -> None:
-        self.depth, self.seconds = 0, 0.0  # Its requests, and the work that they are thought to be.
+        self.depth = 0  # Its requests.
         self._pool = ThreadPoolExecutor(threads)
         self._starts: dict[int, float] = {}  # By thread.
         self._memory = self._free = memory

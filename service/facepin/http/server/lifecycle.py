@@ -49,7 +49,8 @@ def serve(settings: Settings) -> None:
         for other in listeners:
             other.close()
         depth, size = settings.share(settings.max_queue), settings.share(settings.max_queue_bytes)
-        queue = WorkQueue(settings.threads, depth, size, settings.max_work_seconds)
+        work = settings.max_work_seconds, settings.max_work_bytes, settings.share(settings.threads)
+        queue = WorkQueue(settings.threads, depth, size, *work)
         metrics = Metrics(queue, group.process_ids, pipeline)
         server = _Server(Service(settings, pipeline, queue, metrics, group), listener, log)
         if number == 0:

@@ -1,8 +1,10 @@
 """One process's bounded queue. Only the event loop keeps its accounts, so they need no locks."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
-from time import monotonic
+from threading import get_ident
+from time import monotonic, thread_time
 from typing import Protocol, Self
 
 from facepin.errors import LimitError
@@ -21,11 +23,24 @@ _REFUSAL_GAP, _LONGEST_REFUSAL = 0.002, 0.5  # seconds
 
 
 class WorkQueue:
-    """Jobs of each size have their own lane, so that a large photo never holds up small ones."""
+    """Jobs of each size have their own lane, so that a large photo never holds up small ones.
 
-    def __init__(self, threads: int, max_depth: int, max_bytes: int, max_seconds: float) -> None:
+    A request may take `max_seconds` of CPU time, and the large ones together as much for each of
+    the process's `cores`. So all that is accepted ends in about that time, and within the drain.
+    """
+
+    def __init__(
+        self,
+        threads: int,
+        max_depth: int,
+        max_bytes: int,
+        max_seconds: float,
+        max_job_bytes: float = math.inf,
+        cores: int = 1,
+    ) -> None:
         self.threads, self.max_depth, self.max_bytes = threads, max_depth, max_bytes
-        self.max_seconds = max_seconds
+        self.max_seconds, self.max_job_bytes, self.cores = max_seconds, max_job_bytes, cores
+        self.seconds = 0.0  # What the large requests are thought to take.
         self.quick = LoopExecutor()
         self.medium = ThreadExecutor(threads, max_bytes // 2)
         self.large = ThreadExecutor(threads, max_bytes // 2)
@@ -73,14 +88,18 @@ class WorkQueue:
                 f"(max_work_seconds) is {self.max_seconds:g}: send a smaller one or ask for less, "
                 "such as a larger min_size or no rotations"
             )
+        if job.working_bytes > self.max_job_bytes:
+            raise LimitError(
+                f"the image would take about {job.working_bytes / _MIB:,.0f} MiB of memory; the "
+                f"limit (max_work_bytes) is {self.max_job_bytes / _MIB:,.0f} MiB: send a smaller "
+                "one or a JPEG, or ask for fewer or smaller crops"
+            )
 
     def check_depth(self, lane: Executor) -> None:
         if lane.depth >= self.max_depth:
             raise OverloadedError(
                 "the queue is full: it holds as many requests as max_queue allows"
             )
-        if lane.seconds > self.max_seconds * self.threads:
-            raise OverloadedError("the queue is full: it holds as much as max_work_seconds allows")
 
     def check_bytes(self, held: float, share: float) -> None:
         if held > share * self.max_bytes:
@@ -137,8 +156,9 @@ class FrameBuffers:
 class Reservation:
     """One request's share of the queue, given back at the end of a `with` block.
 
-    Its work stops at the next `check` once it is given back, or once `is_gone()` is true. A
-    `patient` one is never refused, and calls `wait_for_room` instead.
+    Its work stops at the next `check` once it is given back, once `is_gone()` is true, or once it
+    has used up its CPU time. A `patient` one is never refused for want of room, and calls
+    `wait_for_room` instead.
     """
 
     def __init__(
@@ -153,6 +173,8 @@ class Reservation:
         self._queue, self._is_gone, self._watch = queue, is_gone, watch or Stopwatch()
         self._size, self._seconds, self._released = 0, 0.0, False
         self._lane: Executor | None = None
+        self._spent: list[float] = []  # The CPU time of each finished call; threads only append.
+        self._starts: dict[int, float] = {}  # By thread.
 
     def __enter__(self) -> Self:
         return self
@@ -162,10 +184,29 @@ class Reservation:
 
     def release(self) -> None:
         self.resize(0)
-        self._move(None, 0)
+        self.book(0)
+        self._move(None)
         self._released = True
 
     def check(self) -> None:
+        """No estimate can know how many faces there are to find, so the real time counts too."""
+        self._check_client()
+        now, limit = thread_time(), self._queue.max_seconds
+        if sum(self._spent) + now - self._starts.get(get_ident(), now) > limit:
+            raise LimitError(
+                f"the request was stopped at the limit (max_work_seconds) of {limit:g} seconds of "
+                "work: send less at a time, or ask for less, such as a larger min_size"
+            )
+
+    def book(self, seconds: float) -> None:
+        """Account for so much CPU time in all. Small jobs are bounded by their number alone."""
+        queue, seconds = self._queue, seconds if seconds > _MEDIUM_SECONDS else 0
+        total = round(queue.seconds - self._seconds + seconds, 9)  # Or errors would add up.
+        if seconds and total > queue.max_seconds * queue.cores and not self._patient:
+            raise OverloadedError("the queue is full: it holds as much as max_work_seconds allows")
+        queue.seconds, self._seconds = total, seconds
+
+    def _check_client(self) -> None:
         if self._released or self._is_gone():
             raise ClientGoneError("the client left before its answer")
 
@@ -193,7 +234,7 @@ class Reservation:
 
     async def wait_for_room(self) -> None:
         while self._patient and self._queue.held > _LARGE_SHARE * self._queue.max_bytes:
-            self.check()
+            self._check_client()
             await asyncio.sleep(_LOOK_FOR_ROOM_EVERY)
 
     def parse(self, call: Callable[[], Value], lane: Executor | None = None) -> Awaitable[Value]:
@@ -215,29 +256,30 @@ class Reservation:
             return call()
 
         self._queue.check_cost(job)
+        self.book(job.seconds)
         self.hold(job.decoded_bytes)
-        return self.run(self._queue.lane_for(job), timed, job.working_bytes, job.seconds)
+        return self.run(self._queue.lane_for(job), timed, job.working_bytes)
 
-    def run(
-        self, lane: Executor, call: Callable[[], Value], memory: int = 0, seconds: float = 0
-    ) -> Awaitable[Value]:
-        """Queue a call that needs about so much memory and CPU time."""
+    def run(self, lane: Executor, call: Callable[[], Value], memory: int = 0) -> Awaitable[Value]:
+        """Queue a call that needs about so much memory."""
 
         def unless_abandoned() -> Value:
-            self.check()
-            return call()
+            self._check_client()
+            self._starts[get_ident()] = thread_time()
+            try:
+                return call()
+            finally:
+                self._spent.append(thread_time() - self._starts.pop(get_ident()))
 
-        self.check()
+        self._check_client()
         if lane is not self._lane and not self._patient:
             self._queue.check_depth(lane)
-        self._move(lane, seconds)
+        self._move(lane)
         return lane.submit(unless_abandoned, memory)
 
-    def _move(self, lane: Executor | None, seconds: float) -> None:
+    def _move(self, lane: Executor | None) -> None:
         if self._lane is not None:
             self._lane.depth -= 1
-            self._lane.seconds -= self._seconds
         if lane is not None:
             lane.depth += 1
-            lane.seconds += seconds
-        self._lane, self._seconds = lane, seconds
+        self._lane = lane
