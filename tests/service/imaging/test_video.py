@@ -73,6 +73,13 @@ def test_oblong_pixels_are_made_square(tmp_path):
         ("-c copy -live 1", "a.mkv"),
         ("-c copy", "a.avi"),
         ("-c:v mpeg2video", "a.ts"),
+        ("-c:v mpeg2video", "a.m2ts"),
+        ("-c:v mpeg1video", "a.mpg"),
+        ("-c:v mpeg2video", "a.vob"),
+        ("-c:v flv", "a.flv"),
+        ("-c:v flv -flvflags no_duration_filesize", "a.flv"),
+        ("-c:v wmv2", "a.wmv"),
+        ("-c:v libtheora", "a.ogv"),
     ],
 )
 def test_a_file_that_is_cut_short_raises_after_its_frames(tmp_path, options, name):
@@ -83,6 +90,20 @@ def test_a_file_that_is_cut_short_raises_after_its_frames(tmp_path, options, nam
     with pytest.raises(VideoError, match="truncated"):
         frames.extend(Video(path))
     assert 25 < len(frames) <= 50
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(("name", "part"), [("a.ogv", b"OggS"), ("a.flv", b"\x09\0")])
+def test_a_cut_exactly_between_two_parts_is_noticed(tmp_path, name, part):
+    path = ffmpeg(tmp_path, "", name)
+    data = path.read_bytes()
+    end = len(data)
+    while end > len(data) * 0.9 or not data.startswith(part, end):
+        is_flv = name == "a.flv"  # Each of its tags ends in its own length.
+        end = end - 4 - int.from_bytes(data[end - 4 : end]) if is_flv else data.rindex(part, 0, end)
+    path.write_bytes(data[:end])
+    with pytest.raises(VideoError, match="truncated"):
+        list(Video(path))
 
 
 @needs_ffmpeg
