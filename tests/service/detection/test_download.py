@@ -1,3 +1,4 @@
+import re
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -58,6 +59,12 @@ def test_a_wrong_file_is_refused_and_not_kept(published, tmp_path):
     with pytest.raises(ModelError, match="SHA-256"):
         Detector("yunet")
     assert not (tmp_path / "cache").exists()
+
+
+def test_the_download_is_of_one_fixed_revision(published):
+    with pytest.raises(ModelError) as refusal:
+        Detector("yunet")
+    assert re.search("/resolve/[0-9a-f]{40}/", str(refusal.value))
 
 
 def test_a_refused_download_says_what_to_do(published):

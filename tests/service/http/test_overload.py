@@ -197,6 +197,15 @@ def test_work_that_outlives_the_drain_gets_a_503_and_the_service_ends(models):
         assert server.process.wait(30) == 0
 
 
+def test_a_costly_search_of_a_small_image_waits_in_the_large_lane(models):
+    small = saved(Image.new("L", (1000, 1000)), "JPEG")
+    with running_server("--model", models[0], "--processes", 1, patch=ENDLESS_JOBS) as server:
+        with begin_post(server, "/align?rotations=true&min_size=1", len(small), small):
+            eventually(lambda: server.metric("facepin_queue_bytes") > 1000 * 1000)
+            assert server.metric("facepin_queue_depth", lane="large") == 1
+        server.process.kill()
+
+
 def port_is_closed(server):
     try:
         server.connect().close()
