@@ -1,12 +1,13 @@
 """What to do to each image of a batch, in the same way on one machine and on many."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import orjson
+from safetensors import safe_open
 
 from facepin.aligner import Aligner
 from facepin.derived.crops import Framing
@@ -61,8 +62,10 @@ class FileAligner:
     def settings(self, crops: Path | str | None, framing: Framing) -> dict[str, Any]:
         """All that decides the results. A later run goes on from them only under the same."""
         model, detector = find_model(self._model or self.aligner.name), self.pipeline.detector
+        with safe_open(model, "numpy") as file:  # Loading the model has verified its checksum.
+            checksum = orjson.loads(file.metadata()["facepin"])["sha256"]
         return dict(self.options) | {
-            "model": hashlib.sha256(model.read_bytes()).hexdigest(),
+            "model": checksum,
             "detector": detector and detector.checksum,
             "crops": crops and printable(crops),
             "framing": crops and framing.arguments,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import cv2
 import numpy as np
@@ -20,7 +20,7 @@ from facepin.io.paths import absolute, find_images
 from facepin.io.records import Record, RecordFormat
 from facepin.io.result_file import ResultFile, opened
 from facepin.pipeline.boxes import BoxFormat, corners_of
-from facepin.pipeline.result import FileResult, to_json
+from facepin.pipeline.result import FileResult
 from facepin.threads import Item, Outcome, map_in_order
 
 
@@ -66,7 +66,7 @@ class Runner:
             with opened(out, records) as stream:
                 return self._align(pending, outputs, records, stream)
         with exclusive(out):
-            options = to_json(self.worker.settings(self.wanted.crops, self.wanted.framing))
+            options = self.worker.settings(self.wanted.crops, self.wanted.framing)
             file = ResultFile(
                 out, records, self.images, options, resume=self.resume, overwrite=self.overwrite
             )
@@ -89,7 +89,7 @@ class Runner:
         outputs: ImageOutputs,
         records: RecordFormat,
     ) -> None:
-        """A finished file does not record its options, so some of its results are made again."""
+        """Some results are made again, to compare their crops, or if no options are on record."""
 
         def is_repeated(image: Path, record: Record) -> bool:
             located = self.worker.locate(image.read_bytes(), self.images[image])
@@ -106,11 +106,16 @@ class Runner:
 
     def _has_boxes(self, image: Path, record: Record) -> bool:
         """Whether an earlier result is for the boxes that the image is given now."""
-        options, given = self.worker.options, self.images[image]
-        if given is None and options.boxes is not None:
-            given = [corners_of(b.values, b.format or options.box_format) for b in options.boxes]
-        if given is None or options.box_units != "pixels":
+        options, rows = self.worker.options, self.images[image]
+        options = options if rows is None else options.with_boxes(rows)
+        if options.boxes is None:
             return True
+        given: Any = [corners_of(b.values, b.format or options.box_format) for b in options.boxes]
+        if options.box_units == "relative":
+            try:
+                given = self.worker.pipeline.prepare(image.read_bytes(), options).boxes
+            except (FacepinError, OSError):
+                return False
         now, earlier = (
             {*map(tuple, np.array(boxes, np.float32).tolist())} for boxes in (given, record.boxes)
         )

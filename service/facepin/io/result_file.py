@@ -1,19 +1,26 @@
 """The file behind --out, written so that no run leaves fewer results than there were.
 
 Results go to NAME.unfinished.SUFFIX as they come, and take the file's place only at the end.
+Beside each of the two, a hidden file records the options.
 """
 
 import io
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
+
+import orjson
 
 from facepin.errors import OptionError
 from facepin.io.atomic import exclusive, is_stream, publish, replacing, write_atomically
 from facepin.io.paths import absolute, printable
 from facepin.io.records import Record, RecordFormat
+from facepin.pipeline.result import to_json
+
+# A result shows these options itself, so a run that resumes may change them.
+_EVIDENT = frozenset({"boxes", "box_format", "box_units", "include", "crops", "framing"})
 
 
 class ResultFile:
@@ -25,7 +32,7 @@ class ResultFile:
         path: The file, which the caller holds with `exclusive`.
         records: Its format.
         images: This run's, in order.
-        options: Whatever decides the results. An interrupted run goes on only under the same.
+        options: Whatever decides the results. A run goes on from earlier ones only under the same.
         resume: Keep the results that there are, of other images too.
         overwrite: Give up what stands in the way, and the results of other images.
     """
@@ -35,18 +42,25 @@ class ResultFile:
         path: Path,
         records: RecordFormat,
         images: Iterable[Path],
-        options: bytes,
+        options: Mapping[str, Any],
         *,
         resume: bool = False,
         overwrite: bool = False,
     ) -> None:
-        self._path, self._records, self._options = path.resolve(), records, options
+        self._path, self._records, self._options = path.resolve(), records, to_json(options)
         self.draft = _draft_of(self._path)
-        self._options_file = self.draft.with_name(f".{self.draft.name}.options")
+        self._options_file = _options_of(self.draft)
+        self._hidden_options = {key: options[key] for key in options.keys() - _EVIDENT}
         self._names = dict.fromkeys(_key(image) for image in images)
         self._keeps_others = resume or not overwrite
         self._earlier = _by_name(_read_own(path, records, overwrite))
         self._drafted = self._read_draft(overwrite)
+        changed, self._outdated = self._compare_options()
+        if changed and resume and not self._drafted:
+            raise OptionError(
+                f"{path} was made with other options ({', '.join(changed)}): give those again, or "
+                "leave out --resume to do every image anew"
+            )
         others = self._earlier | _by_name(self._drafted)
         for key, record in () if resume or overwrite else others.items():
             if key not in self._names and not record.failed and Path(key).exists():
@@ -54,6 +68,17 @@ class ResultFile:
                     f"{path} has the result of {record.name}, which this run would lose: give "
                     "--resume to add to the file, or --overwrite to replace it"
                 )
+
+    def _compare_options(self) -> tuple[list[str], set[str]]:
+        """Which options have changed, and the earlier results that are not of the present ones."""
+        good = {key for key, record in self._earlier.items() if not record.failed}
+        try:
+            noted = orjson.loads(_options_of(self._path).read_bytes())
+        except (OSError, ValueError):  # The results were moved here.
+            return [], set()
+        now = self._hidden_options
+        changed = [key for key in sorted(now) if good and noted["options"].get(key) != now[key]]
+        return changed, good if changed else set(noted["outdated"])
 
     def _read_draft(self, overwrite: bool) -> list[Record]:
         drafted: list[Record] = []
@@ -84,9 +109,10 @@ class ResultFile:
         source = self.draft if self._drafted else self._path
         # The last record of a killed run may lack some of its faces.
         records = _by_name(self._drafted[:-1]) if self._drafted else self._earlier
+        outdated = () if self._drafted else self._outdated
         written = source.stat().st_mtime if records else 0
         for image in images:
-            record = records.get(_key(image))
+            record = None if _key(image) in outdated else records.get(_key(image))
             with suppress(OSError):
                 if record and record.is_current and image.stat().st_mtime <= written:
                     yield image, record
@@ -122,7 +148,7 @@ class ResultFile:
         """Put the draft in the file's place. Returns how many results an earlier run gave."""
         if not self._path.exists() and not self._drafted:
             publish(self.draft, self._path)
-            self._discard_draft()
+            self._note_options([])
             return 0
         with self.draft.open("rb") as stream:
             drafted = list(self._records.read(stream))
@@ -140,8 +166,16 @@ class ResultFile:
             with replacing(self._path) as merged, merged.open("wb") as stream:
                 stream.write(self._records.header.encode())
                 stream.writelines(self._texts(kept))
+        earlier = [record for source, record in kept if source == self._path and not record.failed]
+        self._note_options(earlier)
+        return len(earlier)
+
+    def _note_options(self, earlier: Iterable[Record]) -> None:
+        """`earlier` are the results that this run has kept, and not made or taken over."""
+        outdated = sorted(self._outdated.intersection(absolute(each.name) for each in earlier))
+        noted = {"options": self._hidden_options, "outdated": outdated}
+        write_atomically(_options_of(self._path), orjson.dumps(noted, option=orjson.OPT_SORT_KEYS))
         self._discard_draft()
-        return sum(source == self._path and not record.failed for source, record in kept)
 
     def _holds_something(self) -> bool:
         if self._earlier:
@@ -227,6 +261,10 @@ def _by_name(records: Iterable[Record]) -> dict[str, Record]:
 
 def _key(image: Path) -> str:
     return absolute(printable(image))
+
+
+def _options_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.options")
 
 
 def _draft_of(path: Path) -> Path:

@@ -76,7 +76,7 @@ def test_csv_has_the_numbers_of_the_json(facepin):
         "inner_lips_7_score": face["point_scores"][67],
     }
     assert {name: float(rows[2][name]) for name in expected} == expected
-    assert [path.name for path in Path("results").iterdir()] == ["faces.csv"]
+    assert {path.name for path in Path("results").iterdir()} == {"faces.csv", ".faces.csv.options"}
 
 
 def test_a_name_stays_text_in_a_spreadsheet_and_the_csv_serves_as_boxes(facepin):

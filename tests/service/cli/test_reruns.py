@@ -151,6 +151,36 @@ def test_resume_does_not_add_to_results_of_other_options(facepin, out, other):
     assert everything() == before
 
 
+@either_format
+@pytest.mark.parametrize("other", ["--threshold 0.5", "--rotations", "--min-score 0.001"])
+def test_resume_notices_options_that_leave_the_first_results_alike(facepin, out, other):
+    command = f"align photos --model face68-open --out {out} --resume"
+    facepin(command)
+    before = everything()
+    status, _, err = facepin(f"{command} {other}")
+    assert status == 1 and f"other options ({other.split()[0][2:].replace('-', '_')})" in err
+    assert everything() == before
+
+
+def test_resume_redoes_a_result_that_was_kept_from_other_options(facepin, photos, reading):
+    facepin(f"{ALL} --out faces.csv")
+    (photos / "a.jpg").rename("away.jpg")
+    facepin(f"{ALL} --out faces.csv --threshold 0.5")
+    Path("away.jpg").rename(photos / "a.jpg")
+    for expected in (["a.jpg"], []):
+        reading.clear()
+        assert facepin(f"{ALL} --out faces.csv --threshold 0.5 --resume")[0] == 0
+        assert reading == expected
+
+
+def test_resume_redoes_an_image_whose_relative_box_changed(facepin):
+    command = "align photos --box-units relative --out faces.csv --resume --box 0.1,0.1,0.5,"
+    facepin(f"{command}0.5")
+    assert "3 were done already" in facepin(f"{command}0.5")[2]
+    assert facepin(f"{command}0.75")[0] == 0
+    assert float(rows("faces.csv")[0]["y2"]) == pytest.approx(384, abs=1)
+
+
 def test_resume_leaves_corrected_labels_alone(facepin):
     command = f"{ALL} --format pts --out labels"
     facepin(command)
