@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import re
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ _ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 _ASF_DATA = bytes.fromhex("3626b2758e66cf11a6d900aa0062ce6c")
 _OGG_FIRST_PAGE, _OGG_LAST_PAGE = 2, 4
 _PACK, _END_OF_PROGRAM = 0xBA, 0xB9
+_PADDING = re.compile(rb"\0+(?=\0\0\x01)")  # A Video CD has some between its packets.
 _TRANSPORT_PACKETS = {188: 0, 192: 4}  # Each length, and where it has a G. Camcorders write 192.
 
 
@@ -25,6 +27,8 @@ class Container:
     mirrored: bool = False
     duration: float = math.inf
     """Seconds of video that are shown. A trimmed MP4 keeps frames beyond them."""
+    has_empty_frames: bool = False
+    """Ogg's Theora stores nothing for a frame that repeats the last, and OpenCV fails on those."""
 
 
 def read_container(path: Path) -> Container:
@@ -48,7 +52,7 @@ def read_container(path: Path) -> Container:
         elif data[:16] == _ASF_HEADER:
             found.truncated = _is_asf_cut(data)
         elif data[:4] == b"OggS":
-            found.truncated = _is_ogg_cut(data)
+            found.truncated, found.has_empty_frames = _is_ogg_cut(data), True
         elif data[:4] == bytes([0, 0, 1, _PACK]):
             found.truncated = _is_program_stream_cut(data)
         else:
@@ -153,4 +157,6 @@ def _is_program_stream_cut(data: mmap.mmap) -> bool:
             position += 14 + head[13] % 8 if head[4] >> 6 else 12  # MPEG-2, or MPEG-1
         else:
             position += 4 if head[3] == _END_OF_PROGRAM else 6 + int.from_bytes(head[4:6])
+        if padding := _PADDING.match(data, position):
+            position = padding.end()
     return position > len(data)

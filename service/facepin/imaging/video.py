@@ -37,10 +37,10 @@ class Video:
 
     def __init__(self, path: Path) -> None:
         self._path, self._capture = path, _open(path)
-        if not self._capture.grab():
+        self._container, times = read_container(path), _packet_times(path)
+        self._attempts = len(times) if self._container.has_empty_frames else 1
+        if not self._grab():
             raise VideoError(f"{path} is not a video that can be read: is it whole?")
-        self._container = read_container(path)
-        times = _packet_times(path)
         self._times = times[(times >= 0) & (times < self._container.duration)]
         self.frame_count = len(self._times)
         self.rate = _frame_rate(self._times, self._capture.get(cv2.CAP_PROP_FPS))
@@ -61,14 +61,18 @@ class Video:
             time = stamp if stamp > time or not count else time + 1 / self.rate
             yield time, self._as_shown(frame)
             count += 1
-            more, frame = self._capture.read()
+            more, frame = self._capture.retrieve() if self._grab() else (False, frame)
         if self._container.truncated:
             raise VideoError(f"{self._path} is truncated: it ends after {count:,} frames")
-        if count < self.frame_count and time + _END_TOLERANCE < self._times[-1]:
+        lacks_frames = count < self.frame_count and not self._container.has_empty_frames
+        if lacks_frames and time + _END_TOLERANCE < self._times[-1]:
             raise VideoError(
                 f"{self._path} is damaged: only {count:,} of its {self.frame_count:,} frames "
                 "can be read"
             )
+
+    def _grab(self) -> bool:
+        return any(self._capture.grab() for _ in range(self._attempts))
 
     def _as_shown(self, frame: Array) -> Pixels:
         if self._container.mirrored:

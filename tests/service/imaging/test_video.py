@@ -75,6 +75,7 @@ def test_oblong_pixels_are_made_square(tmp_path):
         ("-c:v mpeg2video", "a.ts"),
         ("-c:v mpeg2video", "a.m2ts"),
         ("-c:v mpeg1video", "a.mpg"),
+        ("-f lavfi -i sine=d=1 -c:v mpeg1video -f vcd", "a.mpg"),
         ("-c:v mpeg2video", "a.vob"),
         ("-c:v flv", "a.flv"),
         ("-c:v flv -flvflags no_duration_filesize", "a.flv"),
@@ -113,6 +114,13 @@ def test_a_download_whose_end_never_came_is_damaged(tmp_path):
     path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
     with pytest.raises(VideoError, match=r"damaged: only \d+ of its 50"):
         list(Video(path))
+
+
+@needs_ffmpeg
+def test_ogg_frames_that_repeat_the_last_are_no_damage(tmp_path):
+    held = "-vf tpad=start=30:stop=30:start_mode=clone:stop_mode=clone -q:v 10 -g 200"
+    times = [time for time, _ in Video(ffmpeg(tmp_path, held, "a.ogv"))]
+    assert set(np.round(TIMES[1:] + 30 / 25, 2)) <= set(np.round(times, 2))
 
 
 @needs_ffmpeg
