@@ -200,8 +200,8 @@ def test_images_that_fail_keep_their_earlier_results(facepin, photos, out, flag,
     for name in spoilt:
         (photos / name).write_bytes(b"")
     status, _, err = facepin(f"{ALL} --out {out} {flag}")
-    assert status == 1 and f"keeps {len(spoilt)} earlier result" in err
     assert Path(out).read_bytes() == before
+    assert status == 1 and f"keeps {len(spoilt)} earlier result" in err
 
 
 def test_a_kept_row_gets_the_columns_that_were_added(facepin, photos):

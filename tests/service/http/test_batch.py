@@ -28,6 +28,8 @@ def post_form(server, order, boxes):
 
 @pytest.mark.parametrize("order", ["ibibib", "bibibi", "iiibbb", "bbbiii"])
 def test_a_box_field_for_each_image_belongs_to_that_image(server, order):
+    results = answer(post_form(server, order, [BOX_TEXT] * 3))["results"]
+    assert [len(result["faces"]) for result in results] == [1, 1, 1]
     first, blank, last = answer(post_form(server, order, [BOX_TEXT, "", "9,9,99,99"]))["results"]
     assert [face["box"] for face in first["faces"] + last["faces"]] == [BOX, [9, 9, 99, 99]]
     assert blank["error"]["code"] == "no-detector"

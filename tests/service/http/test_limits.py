@@ -105,13 +105,20 @@ def impatient(models):
         yield started
 
 
-def test_a_slow_but_steady_reader_gets_its_answer_which_counts_until_then(impatient):
+def test_an_answer_counts_until_it_has_been_read(impatient):
     connection, reply = ask_for_a_large_answer(impatient)
     with connection:
         assert impatient.metric("facepin_queue_bytes") > 5_000_000
         other, refused = ask_for_a_large_answer(impatient)
         other.close()
         assert (reply.status, refused.status) == (200, 503)
+        reply.read()
+        eventually(lambda: impatient.metric("facepin_queue_bytes") == 0)
+
+
+def test_a_slow_but_steady_reader_gets_its_answer(impatient):
+    connection, reply = ask_for_a_large_answer(impatient)
+    with connection:
         for _ in range(30):  # Twice the timeout, in which it takes a tenth of the answer.
             reply.read(2**15)
             time.sleep(0.1)

@@ -3,7 +3,11 @@
 import json
 import os
 import sys
+import time
+from pathlib import Path
 from unittest.mock import Mock
+
+import pytest
 
 from facepin.http.telemetry.logs import Log
 from servers import eventually
@@ -20,6 +24,19 @@ def test_a_failed_write_loses_nothing_and_logging_goes_on(monkeypatch, capfd):
         log.event("second")
     lines = capfd.readouterr().out.splitlines()
     assert [json.loads(line)["message"] for line in lines] == ["first", "second"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_logging_goes_on_once_a_full_disk_has_room(monkeypatch, tmp_path):
+    log, path = Log(), tmp_path / "log"
+    with Path("/dev/full").open("w") as output, path.open("w") as roomy:
+        monkeypatch.setattr(sys, "stdout", output)
+        with log.in_background():
+            log.event("first")
+            time.sleep(0.3)  # Several attempts to write.
+            os.dup2(roomy.fileno(), output.fileno())
+            log.event("second")
+    assert "second" in path.read_text()
 
 
 def test_a_reader_that_falls_behind_holds_nobody_up(monkeypatch):
