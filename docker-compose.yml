@@ -32,7 +32,7 @@ services:
       FACEPIN_FORWARDED_ALLOW_IPS: "*"
       # With these, the costliest requests fit in the memory limit.
       FACEPIN_MAX_PIXELS: "52000000"
-      FACEPIN_MAX_WORK_BYTES: 850MiB
+      FACEPIN_MAX_WORK_BYTES: 700MiB
       FACEPIN_MAX_QUEUE_BYTES: 256MiB
     deploy:
       replicas: ${REPLICAS:-2}

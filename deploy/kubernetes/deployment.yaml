@@ -41,7 +41,7 @@ spec:
             - {name: FACEPIN_DRAIN_TIMEOUT, value: "20"}
             # With these, the costliest requests fit in the memory limit.
             - {name: FACEPIN_MAX_PIXELS, value: "52000000"}
-            - {name: FACEPIN_MAX_WORK_BYTES, value: 850MiB}
+            - {name: FACEPIN_MAX_WORK_BYTES, value: 700MiB}
             - {name: FACEPIN_MAX_QUEUE_BYTES, value: 256MiB}
           # The service runs a process for each core of its limit.
           resources:

@@ -142,7 +142,7 @@ def test_the_shipped_limits_leave_a_quarter_of_the_memory_free(compose):
     in_pod = {each["name"]: each.get("value") for each in container["env"]}
     idle = 300 * 2**20
     for settings in map(settings_of, (in_pod, compose_variables(compose["facepin"]))):
-        assert idle + settings.max_work_bytes + 1.5 * settings.max_queue_bytes < 1.5 * 2**30
+        assert idle + settings.max_work_bytes + 2 * settings.max_queue_bytes < 1.5 * 2**30
         assert settings.max_work_seconds <= settings.drain_timeout / 2
 
 

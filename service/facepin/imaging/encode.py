@@ -17,6 +17,7 @@ FORMATS: dict[str, Format] = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".
 _LONGEST_SIDES = {"png": 1_000_000, "jpeg": 65_500, "webp": 16_383}
 _QUALITY = 95
 SECONDS_PER_PIXEL: dict[Format, float] = {"png": 25e-9, "jpeg": 7e-9, "webp": 130e-9}  # At most.
+BYTES_PER_PIXEL: dict[Format, int] = {"png": 10, "jpeg": 4, "webp": 15}  # With copies and the file.
 
 
 def format_of(path: PurePath) -> Format:

@@ -154,6 +154,8 @@ def _pixel_bytes(image: ImageFile, data: bytes) -> int:
     else:
         bits = image.info.get("bit_depth", 16 if image.format in ("AVIF", "PPM") else 8)
     has_fourth = image.has_transparency_data or len(image.getbands()) > 3
+    if image.info.get("chroma") == 420 and not has_fourth:  # A phone's HEIC, of 10 bits too.
+        return 3
     return (4 if has_fourth else 3) * (2 if bits > 8 else 1)
 
 

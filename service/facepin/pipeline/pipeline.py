@@ -10,7 +10,7 @@ from facepin.detection.search import Check
 from facepin.errors import LimitError, ModelError, UnknownModelError, excerpt
 from facepin.geometry import Array, Pixels
 from facepin.imaging import Header, ImageLimits
-from facepin.imaging.encode import SECONDS_PER_PIXEL, Format
+from facepin.imaging.encode import BYTES_PER_PIXEL, SECONDS_PER_PIXEL, Format
 from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.boxes import pixel_corners
 from facepin.pipeline.locator import LazyImage, Locator, NoDetectorError, header_of
@@ -24,7 +24,6 @@ _SECONDS_PER_ROAMING_OBJECT = 30e-3
 _SMOOTHING_SECONDS_PER_FACE = 0.2e-3
 _RESAMPLING_SECONDS_PER_PIXEL = 10e-9
 _PROFILE_SECONDS_PER_PIXEL = 12e-9
-_PICTURE_BYTES_PER_PIXEL = 12  # The pixels, their copy in OpenCV's order, the file and its base64.
 _RESULT_BYTES_PER_POINT = 500  # With every `include`, as objects and as JSON.
 
 
@@ -74,7 +73,7 @@ class Job:
         self.picture_pixels += pixels
         # By then, the decoder's copies have gone.
         held = self.decoded_bytes + 3 * self.header.width * self.header.height
-        pictures = self.picture_pixels * _PICTURE_BYTES_PER_PIXEL
+        pictures = self.picture_pixels * BYTES_PER_PIXEL[kind]
         self.working_bytes = max(self.working_bytes, held + pictures)
 
 

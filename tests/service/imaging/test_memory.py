@@ -1,10 +1,12 @@
 """The service admits work by an estimate of its memory, so decoding must keep within that."""
 
+import io
 import subprocess
 import sys
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -38,13 +40,19 @@ def costly(kind):
         return saved(Image.fromarray(np.float32(picture.convert("L")) / 255), "TIFF", 7)
     if kind == "JPEG":
         return saved(picture.convert("CMYK"), kind, 7, progressive=True)
+    if kind == "phone":
+        deep = pillow_heif.from_bytes("RGB;16", picture.size, (np.uint16(picture) * 257).tobytes())
+        deep.save(file := io.BytesIO(), chroma=420, enc_params={"preset": "ultrafast"})
+        return file.getvalue()
     picture.putalpha(200)
     if kind == "deep":
         return cv2.imencode(".png", np.uint16(picture) * 257)[1].tobytes()
     return saved(picture, kind, 7)
 
 
-@pytest.mark.parametrize("kind", ["WEBP", "PNG", "TIFF", "AVIF", "HEIF", "JPEG", "deep", "float"])
+@pytest.mark.parametrize(
+    "kind", ["WEBP", "PNG", "TIFF", "AVIF", "HEIF", "JPEG", "deep", "float", "phone"]
+)
 def test_decoding_keeps_within_its_estimate_and_16_bytes_a_pixel(kind):
     data = costly(kind)
     # As with a larger image, freed memory then goes back to the system at once.
