@@ -1,6 +1,7 @@
 """Reading an upload into memory, within the limits and a reservation in the queue."""
 
 import asyncio
+import io
 from collections.abc import Awaitable, Callable
 
 from fastapi import Request, Response
@@ -41,7 +42,7 @@ async def with_upload(
 
 
 async def _read_body(receive: Receive, reservation: Reservation, settings: Settings) -> bytes:
-    chunks, size, more = [], 0, True
+    body, size, more = io.BytesIO(), 0, True  # Joining chunks would need the memory twice.
     try:
         async with asyncio.timeout(settings.read_timeout):
             while more:
@@ -52,13 +53,13 @@ async def _read_body(receive: Receive, reservation: Reservation, settings: Setti
                 size += len(chunk)
                 _check_size(size, settings)
                 reservation.resize(size)
-                chunks.append(chunk)
+                body.write(chunk)
     except TimeoutError:
         raise SlowClientError(
             f"the body did not arrive in time; the limit (read_timeout) is "
             f"{settings.read_timeout:g} seconds"
         ) from None
-    return b"".join(chunks)
+    return body.getvalue()
 
 
 def _check_size(size: int, settings: Settings) -> None:
