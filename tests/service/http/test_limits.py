@@ -5,6 +5,7 @@ import json
 import socket
 import sys
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from PIL import Image
 from http_support import (
     BOX,
     BOX_TEXT,
+    KEY,
     PHOTO,
     PHOTO_BASE64,
     answer,
@@ -56,6 +58,13 @@ def test_at_the_limits(strict):
 def test_a_declared_size_is_refused_before_the_body_is_sent(strict):
     with begin_post(strict, BOXED, 10**12) as connection:
         assert read_reply(connection)[0] == 413
+
+
+def test_a_client_that_asks_to_close_can_finish_sending_and_read_its_refusal(strict):
+    """As Python's urllib does."""
+    with closing(http.client.HTTPConnection("127.0.0.1", strict.port, timeout=20)) as client:
+        client.request("POST", BOXED, bytes(30_000_000), {"Connection": "close", "X-API-Key": KEY})
+        assert client.getresponse().status == 413
 
 
 def test_clients_that_stall_are_cut_off(strict):

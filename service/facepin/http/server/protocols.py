@@ -8,6 +8,7 @@ import asyncio
 import math
 import sys
 from time import monotonic
+from types import SimpleNamespace
 from typing import Any
 
 import httptools
@@ -89,6 +90,7 @@ class HttpConnection(Connection, HttpToolsProtocol):
     _read_by = math.inf
     _header_bytes: int | None = None  # While the headers are coming.
     _declined_head: bytes | None = None
+    _in_body = _lingering = False
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -140,7 +142,7 @@ class HttpConnection(Connection, HttpToolsProtocol):
         self._header_bytes = 0
 
     def on_headers_complete(self) -> None:
-        self._header_bytes, self._read_by = None, math.inf
+        self._header_bytes, self._read_by, self._in_body = None, math.inf, True
         offered = self.parser.should_upgrade() and b"upgrade" in dict(self.headers)
         if offered and not self._should_upgrade():
             self._decline_upgrade()
@@ -148,7 +150,10 @@ class HttpConnection(Connection, HttpToolsProtocol):
             super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        if self._declined_head is None:
+        self._in_body = False
+        if self._lingering:
+            self.transport.close()
+        elif self._declined_head is None:
             super().on_message_complete()
             if not self.pipeline:
                 self.flow.resume_reading()  # Or it would not be noticed if the client left.
@@ -158,14 +163,26 @@ class HttpConnection(Connection, HttpToolsProtocol):
             await self.flow.drain()
             await app(*arguments)
 
+        write, is_closing = self.transport.write, self.transport.is_closing
+        cycle.transport = SimpleNamespace(write=write, is_closing=is_closing, close=self._close)
         # A second answer would wait behind the first, where nothing counts it.
         super()._start_asgi_task(cycle, after_last_answer if self.flow.write_paused else app)
+
+    def _close(self) -> None:
+        """Closing on a client that is still sending would reset it, before it reads its refusal."""
+        if self._in_body and self.cycle.response_complete and not self.transport.is_closing():
+            self._lingering, self._read_by = True, monotonic() + self.config.read_timeout
+            self.transport.write_eof()
+        else:
+            self.transport.close()
 
     def shutdown(self) -> None:
         if self.cycle is None or self._header_bytes is not None:
             # A request is on its way: answer it, and then close.
             self.retire(within=0)
             self._read_by = monotonic() + _LAST_CALL
+        elif self._in_body and self.cycle.response_complete:
+            self._lingering, self._read_by = True, monotonic() + _LAST_CALL
         else:
             super().shutdown()
 
