@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from facepin.engine import transforms
 from facepin.engine.cascade import Cascade, Fit
-from facepin.engine.heads import find_pupils, score_points
 from facepin.engine.retries import Retrier
 from facepin.engine.transforms import TRANSFORM_SIZE, fill_from_boxes
 from facepin.errors import BoxError, OptionError
@@ -145,14 +144,16 @@ class Aligner:
                 pixels = checked_image(more_pixels()) if more_pixels else pixels
                 retrier.improve(pixels, fit, doubtful, best)
         fits = Fits(corners, fit.landmarks, fit.scores if self.model.confidence_head else None)
-        if point_scores:
-            if self.model.point_head is None:
+        if point_scores or pupils:
+            point_head = self.model.point_head if point_scores else None
+            pupil_head = self.model.pupil_head if pupils else None
+            if point_scores and not point_head:
                 raise OptionError(f"the model {self.name} has no point scores")
-            fits.point_scores = score_points(self._cascade, self.model.point_head, pixels, fit)
-        if pupils:
-            if self.model.pupil_head is None:
+            if pupils and not pupil_head:
                 raise OptionError(f"the model {self.name} has no pupils")
-            fits.pupils = find_pupils(self._cascade, self.model.pupil_head, pixels, fit)
+            fits.point_scores, fits.pupils = self._cascade.read_heads(
+                pixels, fit, point_head, pupil_head
+            )
         return fits
 
     def stage_shapes(self, image: Pixels, boxes: ArrayLike | None = None) -> Floats:

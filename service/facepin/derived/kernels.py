@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numba import types
 
-from facepin.engine.jit import F2, F3, IMAGE, compiled, compiled_on_first_use, subroutine
+from facepin.engine.jit import F2, F3, IMAGE, compiled, compiled_on_first_use, inlined, subroutine
+from facepin.engine.simd import byte_at
 from facepin.geometry import Array, Floats, Pixels
 
 # The head regressor's outputs, with x right, y down and z away, in the frame of `normalise`.
@@ -14,17 +15,30 @@ WIDTHS = 6  # logarithms of the width that each eye and the mouth would have, se
 SHAPE = 9  # the 68 points in the head's own frame, in millimetres
 OUTPUTS = SHAPE + 68 * 3
 
-# The columns that `fit_heads` gives. The last are the 68 points in the camera's frame.
-ANGLES, RATIOS, FACING, POINTS = 0, 3, 6, SHAPE
+# The columns that `fit_heads` gives. For each eye and the mouth, the ratio is NaN if it cannot be
+# seen, and `COVERED` is 1 if that is although it is towards the camera. The last are the 68 points
+# in the camera's frame.
+ANGLES, RATIOS, COVERED, POINTS = 0, 3, 6, SHAPE
 
 # For each eye and the mouth: the pairs of points that face each other across it, upper first.
 GAPS = np.array([[(37, 41), (38, 40)], [(43, 47), (44, 46)], [(61, 67), (63, 65)]])
 _OUTWARDS = np.radians([-25.0, 25.0, 0.0])  # how far each looks to the side, on the head's curve
 
+# The points whose scores say whether each eye, and the middle of the lips, can be seen.
+_PART_WEIGHTS = np.array(
+    [
+        np.isin(range(68), part) / len(part)
+        for part in (range(36, 42), range(42, 48), (51, 57, 61, 62, 63, 65, 66, 67))
+    ],
+    np.float32,
+)
+_LEAST_SCORE = 0.5
+# The cosine of the angle between a part's own direction and the camera's. Lips show in profile.
+_LEAST_FACING, _CLEARLY = np.array([0.25, 0.25, -0.5]), 0.25
+
 _FEATURES = np.array([18, 20, 23, 25, *range(36, 48), 31, 35, 48, 51, 54, 57, 62])
 _SAMPLES, _STEPS_FROM_EYES_TO_MOUTH = 17, 64
 _FLAT = 1.0  # grey levels; keeps the rounding of a nearly black picture from counting as edges
-_LUMA = 0.299, 0.587, 0.114
 _DOUBLES = {dimensions: types.Array(types.float64, dimensions, "C") for dimensions in (2, 3)}
 
 
@@ -60,12 +74,14 @@ def _add_layer(inputs: Floats, weights: Floats, least: float, outputs: Floats) -
                 outputs[column] += value * weights[row, column]
 
 
-@compiled_on_first_use(types.void(_DOUBLES[3], F3, F2, F3, F2, F2))
+@compiled_on_first_use(types.void(_DOUBLES[3], F2, F3, F2, F3, F2, F2))
 def fit_heads(
-    faces: Array, first: Floats, second: Floats, third: Floats, scratch: Floats, heads: Floats
-) -> None:
+    faces: Array, scores: Floats, first: Floats, second: Floats, third: Floats, scratch: Floats,
+    heads: Floats,
+) -> None:  # fmt: skip
     """Fill `heads`, which is zero, with the angles, ratios and 3-D points of `faces` (N, 68, 2).
 
+    `scores` are their points', or have no columns.
     `first` and `third` hold the regressor's outer layers twice, as they are and mirrored. Both
     answers are averaged, so that a mirrored face gets exactly the mirrored result. `scratch` has
     a row for the input of each layer.
@@ -78,11 +94,11 @@ def fit_heads(
             _add_layer(scratch[0], first[side], -np.inf, scratch[1])
             _add_layer(scratch[1], second, 0.0, scratch[2])
             _add_layer(scratch[2], third[side], 0.0, heads[face])
-        _interpret(faces[face], turn, heads[face])
+        _interpret(faces[face], scores[face], turn, heads[face])
 
 
 @subroutine
-def _interpret(points: Array, turn: complex, head: Floats) -> None:
+def _interpret(points: Array, scores: Floats, turn: complex, head: Floats) -> None:
     """Replace the regressor's outputs by the columns of `fit_heads`."""
     # The head's axes in the image's frame: turned back, then made orthonormal.
     size = abs(turn)
@@ -109,8 +125,14 @@ def _interpret(points: Array, turn: complex, head: Floats) -> None:
             gap += (points[lower, 1] - points[upper, 1]) * dy / 2
         # A nod shortens the gap. Lids or lips that cross are closed.
         gap = max(gap, 0.0) / max(dx * dx + dy * dy, 0.25)
-        head[RATIOS + part] = gap / (size * math.exp(head[WIDTHS + part]))
-        head[FACING + part] = bz * math.cos(_OUTWARDS[part]) - az * math.sin(_OUTWARDS[part])
+        ratio = gap / (size * math.exp(head[WIDTHS + part]))
+        facing = bz * math.cos(_OUTWARDS[part]) - az * math.sin(_OUTWARDS[part])
+        score = 0.0 if len(scores) else 1.0
+        for index in range(len(scores)):
+            score += _PART_WEIGHTS[part, index] * scores[index]
+        is_hidden, least = score < _LEAST_SCORE, _LEAST_FACING[part]
+        head[RATIOS + part] = np.nan if is_hidden or facing < least else ratio
+        head[COVERED + part] = is_hidden and facing > least + _CLEARLY
 
     for at in range(SHAPE, OUTPUTS, 3):
         x, y, z = head[at], head[at + 1], head[at + 2]
@@ -193,16 +215,25 @@ def _mean(points: Array) -> complex:
     return total * (1 / len(points))
 
 
-@subroutine
+@inlined
 def _grey(image: Pixels, x: float, y: float) -> float:
     """The level between pixels, or -1 outside the picture."""
-    height, width, channels = image.shape
+    height, width, _ = image.shape
     if not (0 <= x < width - 1 and 0 <= y < height - 1):
         return -1.0
-    column, row, level = int(x), int(y), 0.0
-    x, y = x - column, y - row
-    for channel in range(min(channels, 3)):
-        upper = image[row, column, channel] * (1 - x) + image[row, column + 1, channel] * x
-        lower = image[row + 1, column, channel] * (1 - x) + image[row + 1, column + 1, channel] * x
-        level += (upper * (1 - y) + lower * y) * (_LUMA[channel] if channels > 1 else 1.0)
-    return level
+    column, row = int(x), int(y)
+    x, y, down, right = x - column, y - row, image.strides[0], image.strides[1]
+    at = row * down + column * right
+    upper = _luma(image, at) * (1 - x) + _luma(image, at + right) * x
+    lower = _luma(image, at + down) * (1 - x) + _luma(image, at + down + right) * x
+    return (upper * (1 - y) + lower * y) * 0.001
+
+
+@inlined
+def _luma(image: Pixels, address: int) -> int:
+    """In thousandths."""
+    if image.shape[2] < 3:
+        return int(1000 * byte_at(image, address))
+    step = image.strides[2]
+    red, green = byte_at(image, address), byte_at(image, address + step)
+    return int(299 * red + 587 * green + 114 * byte_at(image, address + 2 * step))

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from facepin.derived import kernels
 from facepin.derived.points import as_68_points
+from facepin.errors import OptionError
 from facepin.geometry import Array, Floats
 from facepin.schemes import MIRRORED_ORDER
 
@@ -59,13 +60,22 @@ def landmarks_3d(landmarks: ArrayLike) -> Floats:
     return heads[..., kernels.POINTS :].reshape(*heads.shape[:-1], 68, 3)
 
 
-def fit_heads(landmarks: ArrayLike, layers: Layers | None = None) -> Floats:
+def fit_heads(
+    landmarks: ArrayLike, point_scores: ArrayLike | None = None, layers: Layers | None = None
+) -> Floats:
     """A row of `kernels.fit_heads` for each face, by the bundled regressor or by `layers`."""
     points = as_68_points(landmarks)
     faces, (first, second, third) = points.reshape(-1, 68, 2), layers or _bundled_layers()
+    if point_scores is None or not (len(faces) or np.size(point_scores)):
+        scores = np.empty((len(faces), 0), np.float32)
+    else:
+        scores, wanted = np.array(point_scores, np.float32, order="C"), points.shape[:-1]
+        if scores.shape != wanted:
+            raise OptionError(f"point_scores must have the shape {wanted}, not {scores.shape}")
+        scores = scores.reshape(-1, 68)
     heads = np.zeros((len(faces), kernels.OUTPUTS), np.float32)
     scratch = np.empty((3, max(first.shape)), np.float32)
-    kernels.fit_heads(faces, first, second, third, scratch, heads)
+    kernels.fit_heads(faces, scores, first, second, third, scratch, heads)
     return heads.reshape(*points.shape[:-2], kernels.OUTPUTS)
 
 

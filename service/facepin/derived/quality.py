@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from facepin.derived import kernels
-from facepin.derived.eyes import covered_parts, hidden_parts
 from facepin.derived.points import as_68_points
 from facepin.derived.pose import fit_heads
 from facepin.geometry import Array, Pixels, checked_image
@@ -47,8 +46,7 @@ def face_quality(
     eye_distance, sharpness, brightness, inside = map(measures.take, range(4), (-1,) * 4)
     if point_scores is None:
         return Quality(eye_distance, sharpness, brightness, inside, None, None)
-    heads = fit_heads(landmarks)
-    covered = covered_parts(heads, hidden_parts(heads, point_scores))
+    covered: Array = fit_heads(landmarks, point_scores)[..., kernels.COVERED : kernels.POINTS] > 0
     left, right, mouth = map(covered.take, range(3), (-1,) * 3)
     return Quality(eye_distance, sharpness, brightness, inside, left | right, mouth)
 

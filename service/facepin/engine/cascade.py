@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from facepin.engine import kernels
+from facepin.engine.heads import read_heads
 from facepin.engine.kernels import REPORT_SIZE, SCORE, SETTLED
 from facepin.engine.packing import pack
 from facepin.engine.start_network import NetworkSession
@@ -42,8 +43,6 @@ class Inspection(NamedTuple):
     leaves: Pixels
     """(faces, trees)."""
     outputs: Floats
-    turns: Floats
-    """(faces, 2): a + ib takes lengths in the mean shape's frame to pixels."""
 
 
 class Cascade:
@@ -83,6 +82,21 @@ class Cascade:
         )
         return Fit(landmarks, reports, transforms, guesses)
 
+    def read_heads(
+        self, image: Pixels, fit: Fit, point_head: Stage | None, pupil_head: Stage | None
+    ) -> tuple[Floats | None, Floats | None]:
+        """Point scores, (faces, points), and pupils, (faces, 2, 2), from the heads given."""
+        scores = np.empty(fit.landmarks.shape[:2], np.float32)
+        pupils = np.empty((len(scores), 2, 2), np.float32)
+        read_heads(
+            image, fit.transforms, self._packed, fit.landmarks, fit.guesses,
+            self.model.visibility_weight,
+            self._stage_indices[point_head] if point_head else -1,
+            self._stage_indices[pupil_head] if pupil_head else -1,
+            scores, pupils,
+        )  # fmt: skip
+        return scores if point_head else None, pupils if pupil_head else None
+
     def inspect(
         self, image: Pixels, transforms: Floats, stage: Stage, shapes: Floats
     ) -> Inspection:
@@ -91,7 +105,6 @@ class Cascade:
             np.empty((len(transforms), len(stage.anchors)), np.uint8),
             np.empty((len(transforms), len(stage.nodes)), np.uint8),
             np.empty((len(transforms), stage.basis.shape[1]), np.float32),
-            np.empty((len(transforms), 2), np.float32),
         )
         index = self._stage_indices[stage]
         kernels.inspect_stage(image, transforms, self._packed, index, shapes, *seen)

@@ -44,7 +44,7 @@ REPORT_SIZE = SETTLED + TRANSFORM_SIZE
 _f32, _index = np.float32, np.uint64
 _BYTES = types.uint8[:, ::1]
 # A Packed is passed as a plain tuple, whose type numba recognises a microsecond sooner.
-_PACKED = types.Tuple(
+PACKED = types.Tuple(
     (
         *(from_dtype(STAGE_ENTRY)[::1], types.uint16[::1], F2, types.int16[::1], types.int8[::1]),
         *(F1, F2, F2, F2, F1, types.float64, types.int64, types.int64),
@@ -63,7 +63,7 @@ class _Workspace(NamedTuple):
 
 
 @allocating
-def _workspace(model: Packed) -> Any:
+def make_workspace(model: Packed) -> Any:
     probes = trees = columns = 0
     for stage in model.table:
         probes, trees = max(probes, stage.probes + LANES), max(trees, stage.trees)
@@ -148,7 +148,7 @@ def _squared_move(before: Floats, after: Floats) -> float:
     return float(clamp((shift + turn / 2) / (before[XX] ** 2 + before[YX] ** 2), 0.0, 1.0))
 
 
-@compiled((IMAGE, F2, _PACKED, types.int64, types.int64, F2, F3, F2))
+@compiled((IMAGE, F2, PACKED, types.int64, types.int64, F2, F3, F2))
 def run_cascade(
     image: Pixels,
     transforms: Floats,
@@ -164,7 +164,7 @@ def run_cascade(
     Unless `calibration` is negative, the confidence head and that row of weights fill `reports`.
     """
     model = Packed(*packed)
-    workspace = _workspace(model)
+    workspace = make_workspace(model)
     outputs = workspace.outputs
     points = len(model.mean_shape)
     tries, shape = np.empty((len(model.starts), points, 2), _f32), np.empty((points, 2), _f32)
@@ -219,7 +219,25 @@ def run_cascade(
         report[SCORE] = clamp(1 / (1 + math.exp(-logit)), 0.0, 1.0)
 
 
-@compiled_on_first_use((IMAGE, F2, _PACKED, types.int64, F3, _BYTES, _BYTES, F2, F2))
+@subroutine
+def run_stage_at(
+    image: Pixels, transform: Floats, model: Packed, index: int, points: Floats, shape: Floats,
+    work: Any,
+) -> tuple[Any, Any]:  # fmt: skip
+    """One stage at `points`, which are in pixels; `shape` receives them in box units.
+
+    Returns a and b, where a + ib takes lengths in the mean shape's frame to pixels.
+    """
+    area = transform[XX] * transform[YY] - transform[XY] * transform[YX]
+    for point in range(len(shape)):
+        x, y = points[point, 0] - transform[X], points[point, 1] - transform[Y]
+        shape[point, 0] = (transform[YY] * x - transform[XY] * y) / area
+        shape[point, 1] = (transform[XX] * y - transform[YX] * x) / area
+    a, b = _run_stage(image, transform, model, index, shape, work)
+    return transform[XX] * a + transform[XY] * b, transform[YX] * a + transform[YY] * b
+
+
+@compiled_on_first_use((IMAGE, F2, PACKED, types.int64, F3, _BYTES, _BYTES, F2))
 def inspect_stage(
     image: Pixels,
     transforms: Floats,
@@ -229,23 +247,14 @@ def inspect_stage(
     pixels: Pixels,
     leaves: Pixels,
     outputs: Floats,
-    turns: Floats,
 ) -> None:
     """What one stage sees, reaches and says at each of `shapes`, which are in pixels."""
     model = Packed(*packed)
-    workspace = _workspace(model)
+    workspace = make_workspace(model)
     values, rows, said = workspace.values, workspace.rows, workspace.outputs
     stage, shape = model.table[index], np.empty((len(model.mean_shape), 2), _f32)
     for face in range(len(transforms)):
-        transform = transforms[face]
-        area = transform[XX] * transform[YY] - transform[XY] * transform[YX]
-        for point in range(len(shape)):
-            x, y = shapes[face, point, 0] - transform[X], shapes[face, point, 1] - transform[Y]
-            shape[point, 0] = (transform[YY] * x - transform[XY] * y) / area
-            shape[point, 1] = (transform[XX] * y - transform[YX] * x) / area
-        a, b = _run_stage(image, transform, model, index, shape, workspace)
-        turns[face, 0] = transform[XX] * a + transform[XY] * b
-        turns[face, 1] = transform[YX] * a + transform[YY] * b
+        run_stage_at(image, transforms[face], model, index, shapes[face], shape, workspace)
         for probe in range(stage.probes):
             pixels[face, probe] = values[probe]
         for tree in range(stage.trees):

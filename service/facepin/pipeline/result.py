@@ -15,7 +15,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from facepin import derived
 from facepin.aligner import Aligner, Fits
-from facepin.derived import eyes, kernels, pose, quality
+from facepin.derived import kernels, pose, quality
 from facepin.geometry import Array, Floats, Pixels
 from facepin.imaging import Header
 
@@ -40,21 +40,13 @@ class Source:
     fits: Fits
     pixels: Pixels
     _heads: Floats | None = None
-    _hidden: Array | None = None
 
     @property
     def heads(self) -> Floats:
         """The 3-D heads behind the landmarks, fitted once for all the fields that need them."""
         if self._heads is None:
-            self._heads = pose.fit_heads(self.fits.landmarks)
+            self._heads = pose.fit_heads(self.fits.landmarks, self.fits.point_scores)
         return self._heads
-
-    @property
-    def hidden(self) -> Array | None:
-        """Which eyes and mouths cannot be seen, if the model has point scores."""
-        if self._hidden is None and self.fits.point_scores is not None:
-            self._hidden = eyes.hidden_parts(self.heads, self.fits.point_scores)
-        return self._hidden
 
 
 @dataclass(frozen=True)
@@ -131,16 +123,16 @@ def _pose(source: Source) -> Column:
 
 
 def _eyes(source: Source) -> Column:
-    return _records(Openings, eyes.opening_ratios(source.heads, source.hidden), 4)
+    return _records(Openings, source.heads[:, kernels.RATIOS : kernels.COVERED], 4)
 
 
 def _quality(source: Source) -> Column:
     faces = _records(Quality, quality.measure_faces(source.pixels, source.fits.landmarks), 3)
-    covered = [(None, None, None)] * len(faces)
-    if source.hidden is not None:
-        covered = eyes.covered_parts(source.heads, source.hidden).tolist()
-    for face, (left, right, mouth) in zip(faces, covered, strict=True):
-        face.update(eyes_covered=left or right, mouth_covered=mouth)
+    for index, face in enumerate(faces):
+        face["eyes_covered"] = face["mouth_covered"] = None
+        if source.fits.point_scores is not None:
+            left, right, mouth = source.heads[index, kernels.COVERED : kernels.POINTS].tolist()
+            face["eyes_covered"], face["mouth_covered"] = left + right > 0, mouth > 0
     return faces
 
 
