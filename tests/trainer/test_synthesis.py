@@ -7,14 +7,17 @@ import numpy as np
 import pytest
 
 from facepin import Aligner, eye_openings, read_image
+from facepin.geometry import as_complex
 from facepin.io.pts import format_pts
 from facepin.schemes import IBUG68
 from facepin_trainer.cli import main
 from facepin_trainer.labelling.consensus import agree_on_meshes
 from facepin_trainer.labelling.details import Details
+from facepin_trainer.labelling.hair import with_hair
 from facepin_trainer.labelling.mapping import read_mapping
 from facepin_trainer.labelling.visibility import covered, turned_away
 from facepin_trainer.synthesis.corpus import FACE_SIDE, FILE_NAME, MIDDLE, read_corpus
+from facepin_trainer.synthesis.occluders import Occluders, Wig
 from support import ROOT, SAMPLE_BOX, SAMPLE_PHOTO
 from toy_data import trainer
 
@@ -90,6 +93,30 @@ def test_the_far_side_turns_away_and_dark_glasses_cover_the_eyes():
     shaded = cv2.rectangle(PHOTO.copy(), (188, 92), (262, 116), (15, 15, 15), -1)
     assert (covered(PHOTO, DETAILS.points)[36:48] < 0.1).all()
     assert (covered(shaded, DETAILS.points)[36:48] > 0.9).all()
+
+
+def test_hair_covers_the_points_that_it_lies_on_but_a_beard_does_not():
+    def covered_by(*corners):
+        painted = cv2.rectangle(PHOTO.copy(), *corners, (0, 0, 255), -1)
+        label = agree_on_meshes(PHOTO, MESHES[None], read_mapping())
+        labeller = with_hair(lambda _: [label, None], lambda square: 1.0 * (square[..., 2] > 250))
+        labelled, unlabelled = labeller(painted)
+        assert unlabelled is None and labelled.details.hair.shape == PHOTO.shape[:2]
+        return np.flatnonzero(labelled.details.covered > label.details.covered + 0.5).tolist()
+
+    x, y = DETAILS.points[:68, :2].round().astype(int).T.tolist()
+    assert covered_by((0, y[36] - 2), (x[4] + 7, y[4] + 2)) == [0, 1, 2, 3, 4]
+    assert covered_by((x[3], y[33]), (x[13], 300)) == []
+
+
+def test_one_photos_hair_is_laid_on_others():
+    points, mask = as_complex(DETAILS.points[:68, :2]), np.zeros(PHOTO.shape[:2], np.uint8)
+    mask[: round(points[36].imag)] = 255
+    occluders = Occluders(512, [], [], [Wig(np.full_like(mask, 100), mask, points)])
+    grey, opacity = occluders._wig(np.random.default_rng(0), points + 100j, 128)
+    assert 70 <= grey.mean() <= 130
+    rows, columns = (points[[19, 8]].imag + 100).astype(int), points[[19, 8]].real.astype(int)
+    assert opacity[rows, columns].tolist() == [1, 0]
 
 
 def test_a_teacher_labels_what_another_folder_lacks_and_resumes(tmp_path, capsys):

@@ -57,6 +57,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="keep each face's pupils, depths, hidden points and mesh too, for synthesise",
     )
+    parser.add_argument(
+        "--hair",
+        type=Path,
+        metavar="FILE",
+        help="MediaPipe's hair_segmentation.tflite, so that the details say what hair covers",
+    )
     parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
 
 
@@ -66,7 +72,8 @@ def run(args: argparse.Namespace) -> int:
     from facepin.aligner import Aligner
     from facepin_trainer.labelling.consensus import mesh_labeller
     from facepin_trainer.labelling.folder import label_images, plan_links
-    from facepin_trainer.labelling.networks import MediaPipeNetworks
+    from facepin_trainer.labelling.hair import with_hair
+    from facepin_trainer.labelling.networks import HairSegmenter, MediaPipeNetworks
     from facepin_trainer.labelling.teacher import Teacher
 
     if args.max_faces is not None and args.max_faces < 1:
@@ -77,12 +84,16 @@ def run(args: argparse.Namespace) -> int:
         raise OptionError("--max-yaw must be above 0 and at most 90")
     if args.teacher and not args.cropped:
         raise OptionError("--teacher labels close crops only: give --cropped")
+    if args.hair and not args.details:
+        raise OptionError("--hair only adds to the details: give --details")
     links = plan_links(args.images, args.out, args.resume, args.apart_from)
     labeller = (
         Teacher(Aligner(args.teacher))
         if args.teacher
         else mesh_labeller(MediaPipeNetworks(), args.max_faces, args.cropped, args.max_yaw)
     )
+    if args.hair:
+        labeller = with_hair(labeller, HairSegmenter(args.hair))
     work = label_images(links, labeller, args.max_disagreement, args.details)
     kept = dropped = faceless = failed = 0
     for outcome in tqdm(work, total=len(links), unit="image", disable=None):

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--out", type=Path, required=True, metavar="FOLDER", help="an unfinished corpus is resumed"
     )
     parser.add_argument(
-        "--variants", type=int, default=3, metavar="N", help="pictures for each photo (default: 3)"
+        "--variants", type=int, default=4, metavar="N", help="pictures for each photo (default: 4)"
     )
 
 

@@ -1,7 +1,7 @@
 """What a labeller knows of a face beyond its 68 points. It is kept beside the .pts file."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -21,10 +21,14 @@ class Details:
     """(68,): the probability that something hides the point; NaN if unknown."""
     meshes: Array
     """(2, 478, 3): the face mesh, and that of the mirror image; empty if there is none."""
+    hair: Array = field(default_factory=lambda: np.empty((0, 0), np.uint8))
+    """The photo's hair, from 0 to 255 at each pixel; empty if it was not looked for."""
 
     def write(self, path: Path) -> None:
         stream = io.BytesIO()
-        np.savez(stream, **{name: part.astype(np.float32) for name, part in vars(self).items()})
+        parts = {name: part.astype(np.float32) for name, part in vars(self).items()}
+        parts["hair"] = self.hair
+        np.savez_compressed(stream, **parts)
         write_atomically(path, stream.getvalue())
 
     @classmethod

@@ -1,11 +1,14 @@
-"""MediaPipe's face detectors and face mesh. No other file imports MediaPipe."""
+"""MediaPipe's face detectors, face mesh and hair segmenter. No other file imports MediaPipe."""
 
+import hashlib
+import json
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from facepin.errors import MissingExtraError
+from facepin.errors import MissingExtraError, OptionError
 from facepin.geometry import Array, Pixels
 
 # The mesh network alone: the ready-made solution would choose its own crop.
@@ -22,6 +25,37 @@ node {
   output_stream: "LANDMARKS:vertices"
 }
 """
+_HAIR_GRAPH = """
+input_stream: "image"
+node {
+  calculator: "TensorConverterCalculator"
+  input_stream: "IMAGE:image"
+  output_stream: "TENSORS:input"
+  options {
+    [mediapipe.TensorConverterCalculatorOptions.ext] { zero_center: false max_num_channels: 4 }
+  }
+}
+node { calculator: "TfLiteCustomOpResolverCalculator" output_side_packet: "OP_RESOLVER:operators" }
+node {
+  calculator: "InferenceCalculator"
+  input_stream: "TENSORS:input"
+  input_side_packet: "OP_RESOLVER:operators"
+  output_stream: "TENSORS:output"
+  options { [mediapipe.InferenceCalculatorOptions.ext] { model_path: %s delegate { xnnpack {} } } }
+}
+node {
+  calculator: "TensorsToSegmentationCalculator"
+  input_stream: "TENSORS:output"
+  output_stream: "MASK:mask"
+  options {
+    [mediapipe.TensorsToSegmentationCalculatorOptions.ext] {
+      activation: SOFTMAX
+      output_layer_index: 1
+    }
+  }
+}
+"""
+_HAIR_SHA256 = "d2c940c4fd80edeaf38f5d7387d1b4235ee320ed120080df67c663e749e77633"
 # Low, to keep turned faces: the mesh network judges each candidate again.
 _DETECTION_CONFIDENCE = 0.25
 
@@ -69,6 +103,37 @@ class MediaPipeNetworks:
             return None
         vertices = np.array([(vertex.x, vertex.y, vertex.z) for vertex in found.landmark])
         return np.asarray(vertices * len(crop) - (0.5, 0.5, 0))
+
+
+class HairSegmenter:
+    """MediaPipe's wheel can run this network, but does not hold it."""
+
+    def __init__(self, path: Path) -> None:
+        if hashlib.sha256(path.read_bytes()).hexdigest() != _HAIR_SHA256:
+            raise OptionError(f"{path} is not the hair_segmentation.tflite of MediaPipe 0.8.10")
+        try:
+            import mediapipe
+        except ModuleNotFoundError as error:
+            raise MissingExtraError("Finding hair", "label") from error
+        self._mediapipe, self._calls = mediapipe, 0
+        self._masks: list[Array] = []
+        quoted = json.dumps(str(path.resolve()), ensure_ascii=False)
+        self._graph = mediapipe.CalculatorGraph(graph_config=_HAIR_GRAPH % quoted)
+        self._graph.observe_output_stream("mask", self._keep)
+        self._graph.start_run()
+
+    def __call__(self, square: Pixels) -> Array:
+        # The fourth channel is for the mask of a video's last frame.
+        packet = self._mediapipe.packet_creator.create_image_frame(
+            np.pad(square, ((0, 0), (0, 0), (0, 1))), image_format=self._mediapipe.ImageFormat.SRGBA
+        )
+        self._calls += 1
+        self._graph.add_packet_to_input_stream("image", packet.at(self._calls))
+        self._graph.wait_until_idle()
+        return self._masks.pop()
+
+    def _keep(self, _: str, packet: Any) -> None:
+        self._masks.append(self._mediapipe.packet_getter.get_image(packet).numpy_view().copy())
 
 
 def _central_score(detector: Any, square: Pixels) -> float:

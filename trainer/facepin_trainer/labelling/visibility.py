@@ -1,4 +1,4 @@
-"""How likely each of the 68 points is to be hidden: turned away, or under hair or dark glasses.
+"""How likely each of the 68 points is to be hidden: turned away, or under a hat or dark glasses.
 
 The mesh itself says nothing about either. These rules are rough, and a network that learns from
 many such labels does better than they do.
@@ -37,7 +37,7 @@ def turned_away(across: Array) -> Array:
 def covered(image: Pixels, points: Array) -> Array:
     """(68,) probabilities, from how unlike the cheek the skin beside each point looks.
 
-    The lower face is left out, since a beard is no cover. Points outside the photo get NaN.
+    Only brows and eyes can be told in this way. Points outside the photo get NaN.
     """
     xy = points[:68, :2]
     down = xy[[48, 54]].mean(axis=0) - xy[IBUG68.eyes].mean(axis=0)
@@ -52,14 +52,9 @@ def covered(image: Pixels, points: Array) -> Array:
         hue = np.linalg.norm(differences - lightness[..., None], axis=2)
         return np.asarray((abs(lightness) + 2 * hue).min(axis=1))
 
-    sides = [
-        (range(3), range(17, 22), IBUG68.left_eye),
-        (range(14, 17), range(22, 27), IBUG68.right_eye),
-    ]
-    for cheek, (jaw, brow, eye) in zip(cheeks, sides, strict=True):
-        inside = 0.93 * xy[jaw] + 0.07 * xy[29]
-        chances[jaw] = expit((unlikeness(inside, cheek) - 1.3) / 0.3)
-        chances[brow] = expit((unlikeness(xy[brow] - 0.16 * down, cheek) - 0.9) / 0.2)
+    sides = [(range(17, 22), IBUG68.left_eye), (range(22, 27), IBUG68.right_eye)]
+    for cheek, (brow, eye) in zip(cheeks, sides, strict=True):
+        chances[brow] = expit((unlikeness(xy[brow] - 0.16 * down, cheek) - 1.2) / 0.2)
         # Dark glasses hide the skin all along the underside of the eye.
         under = unlikeness(xy[eye][[0, 5, 4, 3]] + 0.14 * down, cheek)
         chances[eye] = expit((np.sort(under)[1] - 0.85) / 0.1)

@@ -17,30 +17,35 @@ def to_68_points(points: Array, nose_tip: Array, inner_mouth_corners: Array) -> 
     return np.vstack(
         [
             evenly_spaced_jaw(points[_OUTLINE], _OUTLINE.index(_CHIN)),
-            _brow(points[71], points[[72, 73, 74, 75]], points[[83, 84, 76]]),
-            _brow(points[82], points[[81, 80, 79, 78]], points[[86, 85, 77]])[::-1],
+            _brow(points[71:76]),
+            _brow(points[82:77:-1])[::-1],
             np.linspace(between_eyes, nose_tip, 4),
             np.linspace(points[64], under_nose, 3),
             np.linspace(under_nose, points[69], 3)[1:],
-            _eye(points[[18, 19, 20, 21, 22]], points[[22, 30, 29, 28, 18]]),
-            _eye(points[[23, 24, 25, 26, 27]], points[[27, 33, 32, 31, 23]]),
+            _eye(points[[18, 19, 20, 21, 22]], points[[22, 30, 29, 28, 18]], points[0]),
+            _eye(points[[23, 24, 25, 26, 27]], points[[27, 33, 32, 31, 23]], points[1]),
             points[[87, 88, 89, 90, 91, 92, 93, 108, 107, 106, 105, 104]],
             inner_mouth_corners[0],
-            points[[95, 96, 97]],
+            _inner_lip(points[96], inner_mouth_corners),
             inner_mouth_corners[1],
-            points[[102, 101, 100]],
+            _inner_lip(points[101], inner_mouth_corners[::-1]),
         ]
     )
 
 
-def _brow(tail: Array, upper: Array, lower: Array) -> Array:
-    """From the outer end inwards, along the top. webmorph draws round the outside of the hair and
-    on to the faintest of the tail, so both are drawn in a little."""
-    end = (4 * tail + upper[0] + lower[0]) / 6
-    top, bottom = (evenly_spaced(np.vstack([end, edge]), 5) for edge in (upper, lower))
-    return 0.75 * top + 0.25 * bottom
+def _brow(edge: Array) -> Array:
+    """From the outer end inwards, along the top. The faintest of webmorph's tail is left off."""
+    return evenly_spaced(np.vstack([(2 * edge[0] + edge[1]) / 3, edge[1:]]), 5)
 
 
-def _eye(upper: Array, lower: Array) -> Array:
-    """The corners, and the thirds of each lid."""
-    return np.vstack([evenly_spaced(upper, 4), evenly_spaced(lower, 4)[1:3]])
+def _eye(upper: Array, lower: Array, pupil: Array) -> Array:
+    """The corners, and on each lid two points a third of the eye apart, about the pupil."""
+    eye = np.vstack([evenly_spaced(upper, 4), evenly_spaced(lower, 4)[1:3]])
+    width = eye[3] - eye[0]
+    eye[[1, 2, 4, 5]] += width * ((pupil - eye[[0, 3]].mean(axis=0)) @ width) / (width @ width)
+    return eye
+
+
+def _inner_lip(middle: Array, corners: Array) -> Array:
+    """Its middle, and a quarter of the way from there to each corner."""
+    return np.array([(3 * middle + corners[0]) / 4, middle, (3 * middle + corners[1]) / 4])

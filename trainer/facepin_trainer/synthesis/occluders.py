@@ -1,4 +1,4 @@
-"""Things that hide parts of real faces: hands, glasses, masks, hair, hats and whatever else.
+"""Things that hide parts of real faces: hands, glasses, masks, hair, clothes and whatever else.
 
 Each occluder gives a layer, (grey values, opacity), for a square picture and its face's points,
 which are complex pixels.
@@ -6,11 +6,12 @@ which are complex pixels.
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from facepin.geometry import Array, as_matrix, as_pairs
+from facepin.geometry import Array, Pixels, as_matrix, as_pairs
 from facepin.imaging import read_image
 from facepin.schemes import IBUG68
 from facepin_trainer.augment.augmenter import Rng
@@ -20,11 +21,27 @@ _SUBPIXELS = 4  # bits
 _LONGEST_SCENE_SIDE = 640
 
 
+class Wig(NamedTuple):
+    """One face's hair, to lay on another."""
+
+    photo: Pixels
+    mask: Pixels
+    points: Array
+
+
 class Occluders:
     """`scenes` are photos of anything. `hands` are photos of hands on a plain, pale wall."""
 
-    def __init__(self, side: int, scenes: Sequence[Path], hands: Sequence[Path]) -> None:
-        self._side = side
+    def __init__(
+        self, side: int, scenes: Sequence[Path], hands: Sequence[Path], wigs: Sequence[Wig]
+    ) -> None:
+        self._side, self._wigs = side, list(wigs)
+        shares = {self._hand: 24, self._glasses: 20, self._mask: 6, self._locks: 10}
+        shares |= {self._wig: 20 if wigs else 0, self._hat: 4, self._collar: 8, self._thing: 8}
+        self._kinds, self._shares = (
+            list(shares),
+            np.divide([*shares.values()], sum(shares.values())),
+        )
         self._scenes = [_reduced(read_image(path).pixels) for path in scenes]
         self._hands = [_cut_out(read_image(path, colour=True).pixels) for path in hands]
 
@@ -39,8 +56,7 @@ class Occluders:
         """Lays one occluder on a float picture, and returns how far it hides each point."""
         x, y = as_pairs(points).round().astype(int).clip(0, self._side - 1).T
         skin = float(np.median(picture[y[27:36], x[27:36]]))
-        kinds = (self._hand, self._glasses, self._mask, self._hair, self._hat, self._thing)
-        kind = kinds[rng.choice(len(kinds), p=(0.23, 0.27, 0.1, 0.22, 0.07, 0.11))]
+        kind = self._kinds[rng.choice(len(self._kinds), p=self._shares)]
         grey, opacity = kind(rng, points, skin)
         picture += (grey - picture) * opacity
         around = cv2.blur(opacity, (5, 5))[y, x]
@@ -51,6 +67,9 @@ class Occluders:
         size = abs(_down(points)) * rng.uniform(3.8, 6) / len(hand)
         turn = size * np.exp(1j * rng.normal(0, 0.8))
         target = rng.choice(points) + _down(points) * complex(*rng.normal((0.35, 0), 0.3))
+        if rng.random() < 0.45:  # It props up the chin or a cheek.
+            jaw = rng.choice(points[2:15])
+            target = jaw + (jaw - points[30]) * rng.uniform(0, 0.4) + 0.2 * _down(points)
         shift = target - turn * len(hand) * (0.5 + 0.5j)
         matrix = as_matrix(turn, shift).astype(np.float32)
         placed = cv2.warpAffine(hand, matrix, (self._side,) * 2)
@@ -96,7 +115,7 @@ class Occluders:
         cloth = rng.uniform(15, 240) + (self.scene(rng) - 128) * rng.random() ** 3
         return cloth * pleats, _soft(shape)
 
-    def _hair(self, rng: Rng, points: Array, skin: float) -> Layer:
+    def _locks(self, rng: Rng, points: Array, skin: float) -> Layer:
         """Locks that fall from the crown, over the brow or down the cheeks."""
         down, grey, shape = _down(points), self._blank(), self._blank()
         colour = skin * rng.choice((0.15, 0.25, 0.5, 1.1)) * rng.uniform(0.7, 1.3)
@@ -114,6 +133,25 @@ class Occluders:
                 _strokes(shape, strands, 2, line=cv2.LINE_8)
                 _strokes(grey, strands, 1, min(colour * rng.uniform(0.5, 1.7), 255), cv2.LINE_8)
         return cv2.blur(grey, (2, 2)).astype(np.float32), _soft(cv2.blur(shape, (3, 3)))
+
+    def _wig(self, rng: Rng, points: Array, skin: float) -> Layer:
+        """A little too small and to one side, so that it falls over the face."""
+        wig = self._wigs[rng.integers(len(self._wigs))]
+        turn = _down(points) / _down(wig.points) * rng.uniform(0.85, 1.05)
+        middle = points.mean() + _down(points) * complex(*rng.normal((0.08, 0), (0.1, 0.18)))
+        matrix = as_matrix(turn, middle - turn * wig.points.mean()).astype(np.float32)
+        grey, mask = (
+            cv2.warpAffine(part, matrix, (self._side,) * 2, borderMode=cv2.BORDER_REPLICATE)
+            for part in (wig.photo, wig.mask)
+        )
+        return grey * np.float32(rng.uniform(0.7, 1.3)), ((mask - np.float32(90)) / 110).clip(0, 1)
+
+    def _collar(self, rng: Rng, points: Array, skin: float) -> Layer:
+        """Or a scarf, or a shoulder."""
+        jaw = rng.choice(points[4:13])
+        outwards = (jaw - points[30]) / abs(jaw - points[30]) * abs(_down(points))
+        centre = jaw + outwards * rng.uniform(0.55, 0.95)
+        return self._blob(rng, centre, outwards, 1j * outwards * rng.uniform(1, 2.5))
 
     def _hat(self, rng: Rng, points: Array, skin: float) -> Layer:
         down = _down(points)

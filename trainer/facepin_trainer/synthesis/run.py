@@ -8,15 +8,16 @@ from numpy.lib.format import open_memmap
 from tqdm import tqdm
 
 from facepin.errors import OptionError
+from facepin.geometry import as_complex
 from facepin.imaging import find_images, read_image
 from facepin.threads import map_in_order
 from facepin_trainer.labelling.details import SUFFIX, Details
 from facepin_trainer.synthesis.corpus import FILE_NAME, RECORD, SIDE, photo_key
-from facepin_trainer.synthesis.occluders import Occluders
+from facepin_trainer.synthesis.occluders import Occluders, Wig
 from facepin_trainer.synthesis.turning import triangulate
 from facepin_trainer.synthesis.variants import Variants
 
-_MESHES_IN_A_MEAN = 200
+_MESHES_IN_A_MEAN, _PHOTOS_TO_TRY_FOR_WIGS = 200, 6000
 
 
 def synthesise(
@@ -53,7 +54,7 @@ def synthesise(
     ]
     plain = np.array([pair[0] for pair in meshes if pair.size])
     triangles = triangulate(plain) if len(plain) else np.empty((0, 3), np.int64)
-    maker = Variants(Occluders(SIDE, scenes, hands), triangles)
+    maker = Variants(Occluders(SIDE, scenes, hands, _wigs(photos)), triangles)
 
     def make(index: int) -> None:
         rows, photo = np.asarray(records)[index * variants :][:variants], photos[index]
@@ -71,3 +72,15 @@ def synthesise(
         pass
     records.flush()
     return len(records)
+
+
+def _wigs(photos: Sequence[Path]) -> list[Wig]:
+    """From photos with hair all along the brows or down a side of the face."""
+    wigs = []
+    for photo in photos[:: 1 + len(photos) // _PHOTOS_TO_TRY_FOR_WIGS]:
+        details = Details.read(photo.with_suffix(SUFFIX))
+        runs = [details.covered[run].min() for run in (slice(4), slice(13, 17), slice(18, 26))]
+        if details.hair.size and details.hair.mean() > 25 and (np.array(runs) > 0.4).any():
+            points = as_complex(details.points[:68, :2])
+            wigs.append(Wig(read_image(photo).pixels, details.hair, points))
+    return wigs

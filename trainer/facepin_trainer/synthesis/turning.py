@@ -71,6 +71,10 @@ def triangulate(meshes: Array) -> Array:
     return np.concatenate([skin, first.reshape(-1, 3), second.reshape(-1, 3)])
 
 
+def of_the_skin(triangles: Array) -> Array:
+    return np.asarray(triangles[triangles.max(axis=1) < _SKIN])
+
+
 def build_head(mesh: Array, rng: Rng) -> Head:
     own = in_head_frame(mesh, mesh)[:_SKIN]
     rim = own[_RIM]

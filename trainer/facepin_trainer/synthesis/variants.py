@@ -7,7 +7,13 @@ from facepin.geometry import Array, Pixels, as_complex
 from facepin.imaging.resample import resample
 from facepin_trainer.augment.augmenter import Rng
 from facepin_trainer.labelling.details import Details
-from facepin_trainer.labelling.mapping import PUPILS, face_size, head_frame, read_mapping
+from facepin_trainer.labelling.mapping import (
+    EYE_CORNERS,
+    PUPILS,
+    face_size,
+    head_frame,
+    read_mapping,
+)
 from facepin_trainer.labelling.visibility import turned_away
 from facepin_trainer.synthesis.corpus import FACE_SIDE, MIDDLE, SIDE
 from facepin_trainer.synthesis.occluders import Occluders
@@ -16,12 +22,16 @@ from facepin_trainer.synthesis.turning import (
     draw_head,
     fill_lips,
     in_head_frame,
+    of_the_skin,
     shut_eyes,
     turned,
 )
 
 # Shares of the pictures that are not as they were.
 _BLINKING, _FULL_LIPS, _NO_FACE, _SMALL = 0.16, 0.25, 0.04, 0.15
+# If only turned heads were covered, a network would learn that real photos never are.
+_KINDS = "profile", "turned", "in place"
+_COVERED: dict[str | None, float] = {"profile": 0.3, "turned": 0.45}
 
 
 class Variants:
@@ -29,18 +39,17 @@ class Variants:
         self._occluders, self._triangles, self._mapping = occluders, triangles, read_mapping()
 
     def fill(self, records: Array, photo: Pixels, details: Details, rng: Rng) -> None:
-        """The first record shows the photo as it is. Then come turns to profile and slight ones."""
+        """The first record shows the photo as it is. The rest are `_KINDS` in turn."""
         for index, record in enumerate(records):
-            is_turned = bool(index and details.meshes.size)
-            to_profile = is_turned and index % 2 == 1
-            if is_turned:
-                picture, points, across = self._turn(photo, details, rng, to_profile)
+            kind = _KINDS[(index - 1) % len(_KINDS)] if index and details.meshes.size else None
+            if kind:
+                picture, points, across = self._redraw(photo, details, rng, kind)
             else:
                 picture, points = self._frame(photo, details.points, rng)
                 across = points[45] - points[36]
                 across /= np.linalg.norm(across)
             covered = details.covered
-            share = 0 if index == 0 else 0.3 if to_profile else 0.7
+            share = 0 if index == 0 else _COVERED.get(kind, 0.8)
             for _ in range(int(rng.random() < share) * (1 + int(rng.random() < 0.2))):
                 hidden = self._occluders.cover(rng, picture, as_complex(points[:68, :2]))
                 covered = np.where(hidden > 0, np.fmax(covered, hidden), covered)
@@ -65,8 +74,8 @@ class Variants:
             picture += (self._occluders.scene(rng) - picture) * (1 - cv2.blur(inside, (5, 5)))
         return picture, points * scale + shift
 
-    def _turn(
-        self, photo: Pixels, details: Details, rng: Rng, to_profile: bool
+    def _redraw(
+        self, photo: Pixels, details: Details, rng: Rng, kind: str
     ) -> tuple[Array, Array, Array]:
         mesh = details.meshes[0]
         frame, head = head_frame(mesh), build_head(mesh, rng)
@@ -79,17 +88,24 @@ class Variants:
             fill_lips(head, meshes, rng)
         # Further the way that it is turned already, since the photo shows more of that side.
         yaw = np.degrees(np.arcsin(frame[0, 2]))
-        further = rng.uniform(42, 92) - abs(yaw) if to_profile else rng.uniform(-3, 22)
+        further = rng.uniform(42, 92) - abs(yaw) if kind == "profile" else rng.uniform(-3, 22)
         nod = np.clip(rng.normal(0, 14), -35, 35)
-        frame = turned(frame, -np.copysign(1, yaw) * further, nod) * face_size(mesh)
+        if kind != "in place":
+            frame = turned(frame, -np.copysign(1, yaw) * further, nod)
+        frame = frame * face_size(mesh)
         points = self._mapping.both_guesses(np.nan_to_num(meshes) @ frame).mean(axis=0)
         points[68:] += 0 * meshes[0, PUPILS]  # unknown if the eyes were shut
         scale, shift = _framing(points)
         if scale < 0.7:  # Drawing reads single pixels.
             photo = cv2.GaussianBlur(photo, (0, 0), 0.4 / scale).astype(np.uint8)
         placed = head.vertices @ frame * scale + shift
-        grey, opacity = draw_head(photo, head, placed, self._triangles, SIDE)
-        behind = self._occluders.scene(rng) * rng.uniform(0.4, 1.1)
+        if kind == "in place":
+            in_photo = points + mesh[EYE_CORNERS].mean(axis=0)
+            behind = self._frame(photo, in_photo, rng)[0] * head.texture[EYE_CORNERS[0], 2]
+            triangles = of_the_skin(self._triangles)
+        else:
+            behind, triangles = self._occluders.scene(rng) * rng.uniform(0.4, 1.1), self._triangles
+        grey, opacity = draw_head(photo, head, placed, triangles, SIDE)
         picture = behind + (grey - behind) * opacity
         return picture, points * scale + shift, frame[0] / face_size(mesh)
 
