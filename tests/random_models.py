@@ -38,7 +38,7 @@ def random_network(model, with_confidence=True, seed=0):
     constants = [numpy_helper.from_array(np.float32(array), name) for name, array in arrays.items()]
     graph = helper.make_graph(nodes, "random", [crops], [shapes], constants)
     graph = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return Network(graph.SerializeToString(), 16, 1.4)
+    return Network(16, 1.4, graph=graph.SerializeToString())
 
 
 def random_model(points=68, stages=2, seed=0, scored=True, card=None, stage=None, **fields):

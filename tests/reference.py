@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from facepin.engine.network_graph import graph_of
 from facepin.engine.onnx import open_session
 from facepin.model.arrays import Convention
 
@@ -107,7 +108,7 @@ class Reference:
         if network is None:
             return self.model.mean_shape.reshape(-1)
         crops = self.crop(network.size, network.span).astype(np.float32)[None, None]
-        return open_session(network.graph).run(None, {"crops": crops})[0][0]
+        return open_session(graph_of(network)).run(None, {"crops": crops})[0][0]
 
     def shape(self):
         model, self.last_step = self.model, 0

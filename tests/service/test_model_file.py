@@ -78,8 +78,8 @@ def test_an_altered_file_says_so(saved):
 
 
 def test_a_newer_file_says_so(saved):
-    with pytest.raises(ModelError, match="version 3, newer"):
-        read_model(resealed(saved, lambda header, _: header.update(version=3, novelty=True)))
+    with pytest.raises(ModelError, match="version 4, newer"):
+        read_model(resealed(saved, lambda header, _: header.update(version=4, novelty=True)))
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
@@ -126,7 +126,7 @@ def test_a_right_checksum_does_not_excuse_wrong_arrays(saved, change, cause):
 
 def test_a_network_that_is_none_or_does_not_fit_is_refused():
     with pytest.raises(ModelError, match="ONNX"):
-        Aligner(random_model(network=Network(b"junk", 64, 1.4)))
+        Aligner(random_model(network=Network(64, 1.4, graph=b"junk")))
     with pytest.raises(ModelError, match="does not fit"):
         Aligner(replace(random_model(5), network=Aligner("face68").model.network))
 
@@ -146,8 +146,9 @@ def test_a_failed_write_leaves_the_old_file(saved, tmp_path, monkeypatch):
     ]
 
 
-def test_a_file_of_format_1_gives_the_answers_that_the_first_release_gave(tmp_path):
-    frozen = Path(__file__).with_name("format-1.facepin")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_an_earlier_format_gives_the_answers_that_it_first_gave(version, tmp_path):
+    frozen = Path(__file__).with_name(f"format-{version}.facepin")
     expected = json.loads(frozen.with_suffix(".json").read_text())
     image = (np.arange(90 * 80).reshape(90, 80) ** 2 % 251).astype(np.uint8)
     write_model(read_model(frozen), tmp_path / "again.facepin")

@@ -57,13 +57,13 @@ def pack(model: Model) -> Packed:
     table["outputs"] = [basis.shape[1] for basis in bases]
     runs = [_padded(stage.anchors).reshape(-1, LANES) for stage in stages]
     table["anchors_in_runs"] = [(run == run[:, :1]).all() for run in runs]
-    anchors, table["first_probe"] = _join(runs, np.int16)
-    nodes, table["first_node"] = _join([as_heap(stage.nodes) for stage in stages], np.int16)
-    leaves, table["first_leaf"] = _join([stage.leaves for stage in stages], np.int8)
-    basis, table["first_basis"] = _join(
+    anchors, table["first_probe"] = join(runs, np.int16)
+    nodes, table["first_node"] = join([as_heap(stage.nodes) for stage in stages], np.int16)
+    leaves, table["first_leaf"] = join([stage.leaves for stage in stages], np.int8)
+    basis, table["first_basis"] = join(
         [basis.reshape(len(basis), -1, LANES).swapaxes(0, 1) for basis in bases], np.float32
     )
-    offsets, _ = _join([_padded(stage.offsets) for stage in stages], np.float32)
+    offsets, _ = join([_padded(stage.offsets) for stage in stages], np.float32)
     return Packed(
         table,
         anchors.view(np.uint16),
@@ -107,7 +107,7 @@ def aligned_zeros(shape: Sequence[int], dtype: type) -> Array:
     return memory[skip : skip + size].view(dtype).reshape(shape)
 
 
-def _join(arrays: Sequence[Array], dtype: type) -> tuple[Array, Array]:
+def join(arrays: Sequence[Array], dtype: type) -> tuple[Array, Array]:
     """One flat array, and where each part of it begins."""
     bounds = np.cumsum([0, *(array.size for array in arrays)])
     joined = aligned_zeros([bounds[-1]], dtype)

@@ -32,20 +32,25 @@ _lanes = LanesType()
 register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 
 
+def address_of(context: Any, builder: Any, kind: Any, array: Any, index: Any, target: Any) -> Any:
+    """A pointer to a value of the type `target` that starts at array.flat[index]."""
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(first, target.as_pointer())
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """A pointer to the vector that starts at args[0].flat[args[1]]."""
     kind = signature.args[0]
-    first = builder.gep(context.make_array(kind)(context, builder, args[0]).data, [args[1]])
-    element = context.get_data_type(kind.dtype)
-    return builder.bitcast(first, ir.VectorType(element, LANES).as_pointer())
+    vector = ir.VectorType(context.get_data_type(kind.dtype), LANES)
+    return address_of(context, builder, kind, args[0], args[1], vector)
 
 
-def _repeat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT, LANES)(None))
+def repeat(builder: Any, value: Any, count: int = LANES) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, count)(None))
 
 
-def _call(builder: Any, name: str, result: Any, args: Any) -> Any:
+def call(builder: Any, name: str, result: Any, args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
@@ -91,7 +96,7 @@ def store_addresses(_: Any, array: Any, index: Any, image: Any, xs: Any, ys: Any
         by_axis = [
             builder.mul(
                 builder.zext(builder.fptosi(along, ir.VectorType(_INT, LANES)), longs),
-                _repeat(builder, builder.extract_value(strides, axis)),
+                repeat(builder, builder.extract_value(strides, axis)),
             )
             for axis, along in ((0, args[4]), (1, args[3]))
         ]
@@ -115,7 +120,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         address = _address(context, builder, signature, args)
         read, keep_close, data = _INT(0), _INT(3), _INT(1)
         bytes_at = builder.bitcast(address, cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [bytes_at, read, keep_close, data])
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), [bytes_at, read, keep_close, data])
 
     return types.void(array, types.intp), emit
 
@@ -125,7 +130,7 @@ def splat(_: Any, value: Any) -> Any:
     """One number in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeat(builder, args[0])
+        return repeat(builder, args[0])
 
     return _lanes(types.float32), emit
 
@@ -147,7 +152,17 @@ def total(_: Any, vector: Any) -> Any:
 @intrinsic
 def square_root(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, args)
+        return call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, args)
+
+    return _lanes(_lanes), emit
+
+
+@intrinsic
+def nearest(_: Any, vector: Any) -> Any:
+    """Rounds halves to even, as ONNX does."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call(builder, f"llvm.rint.v{LANES}f32", _FLOATS, args)
 
     return _lanes(_lanes), emit
 

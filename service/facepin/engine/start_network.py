@@ -1,23 +1,36 @@
 """A start network: the compiled crop that it sees, and running it on those crops."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import types
 
+from facepin.engine import dot_products
 from facepin.engine.features import NOISE_VARIANCE
 from facepin.engine.jit import F2, IMAGE, compiled
+from facepin.engine.layers import PACKED_LAYERS, PackedLayers, pack_layers, run_layers
+from facepin.engine.network_graph import NETWORK_INPUT, NETWORK_OUTPUT, graph_of
 from facepin.engine.onnx import open_session
 from facepin.engine.packing import FACEPIN
 from facepin.engine.pixels import note_addresses, read_grey, window_of
-from facepin.engine.simd import LANES, RAMP, load, prefetch, splat, store, total
+from facepin.engine.simd import (
+    LANES,
+    RAMP,
+    clamp_lanes,
+    load,
+    nearest,
+    prefetch,
+    splat,
+    store,
+    total,
+)
 from facepin.engine.transforms import TRANSFORM_SIZE, XX, XY, YX, YY, X, Y
 from facepin.errors import ModelError
 from facepin.geometry import Floats, Pixels
-from facepin.model.arrays import NETWORK_CONFIDENCE, Model, Network
+from facepin.model.arrays import CROP_GAIN, CROP_ZERO, NETWORK_CONFIDENCE, Model, Network
 from facepin.schemes import mirror_order
 
-NETWORK_INPUT, NETWORK_OUTPUT = "crops", "shapes"
 _ROWS_AHEAD = 4  # of a crop: their pixels are fetched from memory while this row is read
 _BATCH = 64  # bounds the network's working memory in a crowd
 _MIRROR = np.where(np.isin(np.arange(TRANSFORM_SIZE), (XX, YX)), -1, 1).astype(np.float32)
@@ -28,11 +41,12 @@ class NetworkSession:
     """One of a model's networks, loaded and checked. Threads may share it."""
 
     def __init__(self, network: Network, model: Model) -> None:
-        self._session, self._size, self._span = (
-            open_session(network.graph),
-            network.size,
-            network.span,
-        )
+        self._size, self._span, self._layers = network.size, network.span, None
+        if network.layers and dot_products.IS_SUPPORTED:
+            self._layers = tuple(pack_layers(network.layers, network.size))
+            self._outputs = len(network.layers[-1].weights)
+        else:
+            self._session = open_session(graph_of(network))
         points = len(model.mean_shape)
         try:
             rows = self.run(np.zeros((1, 1, 1), np.uint8), np.zeros((2, TRANSFORM_SIZE), _f32))
@@ -54,6 +68,10 @@ class NetworkSession:
 
     def run(self, image: Pixels, transforms: Floats) -> Floats:
         """A row for each transform, as `Network` describes them."""
+        if self._layers:
+            answers = np.empty((len(transforms), self._outputs), _f32)
+            _run_network(image, transforms, self._size, self._span, self._layers, answers)
+            return answers
         if len(transforms) > _BATCH:
             batches = np.array_split(transforms, -(-len(transforms) // _BATCH))
             return np.concatenate([self.run(image, batch) for batch in batches])
@@ -113,3 +131,25 @@ def cut_crops(image: Pixels, transforms: Floats, span: float, crops: Floats) -> 
         gain = 1 / math.sqrt(max(total(squares) / count - mean * mean, 0.0) + 4 * NOISE_VARIANCE)
         for first in range(face * count, (face + 1) * count, LANES):
             store(crops, first, (load(crops, first) - splat(mean)) * splat(gain))
+
+
+@compiled((IMAGE, F2, types.int64, types.float32, PACKED_LAYERS, F2))
+def _run_network(
+    image: Pixels, transforms: Floats, size: int, span: float, packed: Any, answers: Floats
+) -> None:
+    network = PackedLayers(*packed)
+    crop, maps = np.empty((1, 1, size, size), _f32), np.empty(len(network.blank_maps), np.uint8)
+    sums = np.empty(dot_products.PIXELS * dot_products.MOST_VECTORS * LANES, np.int32)
+    outputs = np.empty(network.table[-1].channels, _f32)
+    for at in range(np.uint64(len(maps))):
+        maps[at] = network.blank_maps[at]
+    for face in range(len(transforms)):
+        cut_crops(image, transforms[face : face + 1], span, crop)
+        for row in range(size):
+            for first in range(0, size, LANES):
+                levels = nearest(load(crop, row * size + first) * splat(CROP_GAIN))
+                levels = clamp_lanes(levels + splat(CROP_ZERO), splat(0), splat(255))
+                store(maps, network.first_pixel + row * network.row_step + first, levels)
+        run_layers(network, maps, sums, outputs)
+        for output in range(answers.shape[1]):
+            answers[face, output] = outputs[output]

@@ -17,13 +17,15 @@ MAX_DEPTH = 8
 MAX_PROBES = 32767
 MAX_STARTS = 16
 MAX_NETWORK_SIZE = 256
+MAX_WEIGHT = 64
+CROP_GAIN, CROP_ZERO = 24, 128
 GROUP_STEP = 16
 LEAF_STEP = 32
 MAX_SEARCH_STARTS = 20000
 HEAD_OUTPUTS = 2
 NETWORK_CONFIDENCE = 2
 SCORE_FEATURES = HEAD_OUTPUTS + 3 + NETWORK_CONFIDENCE + 2
-_LARGEST = 1e4
+_LARGEST, _LARGEST_MAP = 1e4, 1 << 22
 
 
 class Convention(IntEnum):
@@ -95,23 +97,69 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False)
+class Layer:
+    """A convolution of bytes. Its sums are scaled, then rounded into 0 to 255, which is a ReLU."""
+
+    weights: Array
+    """int8 (outputs, kernel, kernel, inputs), from -MAX_WEIGHT to MAX_WEIGHT."""
+    bias: Array
+    """int32 (outputs,)."""
+    scales: Floats
+    stride: int = 1
+    padding: int = 0
+
+    def side_after(self, side: int) -> int:
+        return int(side + 2 * self.padding - self.weights.shape[1]) // self.stride + 1
+
+    def __post_init__(self) -> None:
+        _require_array("weights", self.weights, np.int8, None, None, None, None)
+        outputs, kernel, columns, _ = self.weights.shape
+        _require_array("bias", self.bias, np.int32, outputs)
+        _require_array("scales", self.scales, np.float32, outputs)
+        _require(
+            self.weights.size
+            and 0 < self.stride <= kernel == columns
+            and 0 <= self.padding < kernel,
+            "a layer has an impossible shape, stride or padding",
+        )
+        _require(
+            self.weights.min() >= -MAX_WEIGHT and self.weights.max() <= MAX_WEIGHT,
+            f"a layer has weights beyond {MAX_WEIGHT}",
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Network:
-    """An ONNX graph from crops, (faces, 1, size, size), to a row for each face.
+    """From crops, (faces, 1, size, size), to a row for each face.
 
     A row is the start shape, x and y of each point. There may follow a logit for each point, that
     it can be seen; a logit that the shape is good; and the log of its expected error.
     """
 
-    graph: bytes
     size: int
     span: float
     """The side of the crop, in box units."""
+    layers: tuple[Layer, ...] = ()
+    """The first sees the crop times CROP_GAIN, rounded. The last gives its scaled sums."""
+    graph: bytes = b""
+    """ONNX, which formats 1 and 2 hold instead."""
 
     def __post_init__(self) -> None:
         _require(
             0 < self.size <= MAX_NETWORK_SIZE and self.size % 16 == 0 and 0 < self.span < 10,
             "the network's crop has an impossible size",
         )
+        _require(bool(self.layers) != bool(self.graph), "a network needs layers or a graph")
+        side, channels = self.size, 1
+        for layer in self.layers:
+            outputs, kernel, _, inputs = layer.weights.shape
+            if layer is self.layers[-1]:
+                is_dense = kernel == side and not layer.padding and len(self.layers) > 1
+                _require(is_dense, "the last layer must see all that the one before it gives")
+            side = layer.side_after(side)
+            fits = inputs == channels and side > 0 and side**2 * outputs <= _LARGEST_MAP
+            _require(fits, "a layer does not fit the one before it")
+            channels = outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,6 +240,7 @@ class Model:
         networks = 1 + bool(self.large_network and self.confidence_head)
         _require(len(self.calibration) >= networks, "the large network has no calibration")
         _require(self.network or not self.large_network, "the large network has no small one")
+        _require(self.network or not self.visibility_weight, "visibility needs a network")
         _require(self.confidence_head or not self.retries, "retries need a score")
         _require(self.scheme or not self.pupil_head, "only faces have pupils")
         numbers = np.array([self.visibility_weight, *(self.tight_box or ())], np.float32)

@@ -3,14 +3,15 @@
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from facepin.geometry import Array
-from facepin.model.arrays import SCORE_FEATURES, Convention, Model, Network, Retries, Stage
+from facepin.model.arrays import SCORE_FEATURES, Convention, Layer, Model, Network, Retries, Stage
 from facepin.model.container import Header, read_container, write_container
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _STAGE_ARRAYS = ("anchors", "offsets", "nodes", "leaves", "basis")
+_LAYER_ARRAYS = ("weights", "bias", "scales")
 _HEADS = {"judge": "confidence_head", "point_judge": "point_head", "pupils": "pupil_head"}
 _FIRST_VERSION_FEATURES = 5
 
@@ -39,6 +40,9 @@ class _Header(Header):
     retries: _RetryRules | None = None
     tight_box: tuple[float, float, float] | None = None
     visibility_weight: float = 0.0
+    # Version 2 ends here.
+    layer_steps: dict[str, list[tuple[int, int]]] = Field(default_factory=dict)
+    """For each network: the stride and the padding of each layer."""
 
 
 def write_model(model: Model, path: Path) -> None:
@@ -54,10 +58,18 @@ def write_model(model: Model, path: Path) -> None:
     if model.retries:
         arrays["search_starts"] = model.retries.starts
 
+    layer_steps = {}
+
     def add_network(name: str, network: Network | None) -> tuple[int, float] | None:
         if network is None:
             return None
-        arrays[name] = np.frombuffer(network.graph, np.uint8)
+        if network.graph:
+            arrays[name] = np.frombuffer(network.graph, np.uint8)
+        for index, layer in enumerate(network.layers):
+            arrays.update(
+                {f"{name}.{index}.{part}": getattr(layer, part) for part in _LAYER_ARRAYS}
+            )
+        layer_steps[name] = [(layer.stride, layer.padding) for layer in network.layers]
         return network.size, network.span
 
     header = _Header(
@@ -72,6 +84,7 @@ def write_model(model: Model, path: Path) -> None:
         retries=_RetryRules.model_validate(model.retries) if model.retries else None,
         tight_box=model.tight_box,
         visibility_weight=model.visibility_weight,
+        layer_steps=layer_steps,
     )
     write_container(header, arrays, path)
 
@@ -86,7 +99,15 @@ def _assemble(header: _Header, arrays: dict[str, Array]) -> Model:
         return Stage(**parts, contrast_group=header.contrast_groups[name])
 
     def network(name: str, crop: tuple[int, float] | None) -> Network | None:
-        return Network(arrays[name].tobytes(), *crop) if crop else None
+        layers = tuple(
+            Layer(
+                **{part: arrays[f"{name}.{index}.{part}"] for part in _LAYER_ARRAYS},
+                stride=stride,
+                padding=padding,
+            )
+            for index, (stride, padding) in enumerate(header.layer_steps.get(name, ()))
+        )
+        return Network(*crop, layers, b"" if layers else arrays[name].tobytes()) if crop else None
 
     heads = {name: stage(key) for key, name in _HEADS.items() if key in header.contrast_groups}
     calibration, rules = arrays["calibration"], header.retries

@@ -1,14 +1,19 @@
 """The detector's networks as int8 ONNX graphs of uint8 input: (pictures, height, width)."""
 
-from collections.abc import Sequence
+import logging
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from facepin.detection.two_stage import BLANK, CELL, CROP_SIZE, INPUT, OUTPUT
+from facepin.engine.network_graph import RUN, over_runs
+from facepin.engine.onnx import import_onnxruntime
 from facepin.geometry import Array, Floats, Pixels
-from facepin_trainer.training.network.export import RUN, Convolution, Head, layer_nodes, quantise
+from facepin_trainer.training.network.quantise import Convolution, Head
 
 GREY_UNIT = 64  # The proposal network learns from (grey - BLANK) / GREY_UNIT.
 NOISE_VARIANCE = 4.0  # Keeps the refining network from enlarging a blank crop's noise.
@@ -28,7 +33,7 @@ def proposer_graph(layers: Sequence[Convolution], head: Head, typical: Pixels) -
         patch_bias=np.tile(first.bias, CELL // patch),
         patches_shape=np.array([0, 0, -1, channels]),
     )
-    convolving, weights_and_biases, features = layer_nodes(others, "patches", in_runs=False)
+    convolving, weights_and_biases, features = _layer_nodes(others, "patches", in_runs=False)
     constants += weights_and_biases
     nodes = [
         helper.make_node(
@@ -56,7 +61,7 @@ def proposer_graph(layers: Sequence[Convolution], head: Head, typical: Pixels) -
 
 def refiner_graph(layers: Sequence[Convolution], head: Head, typical: Floats) -> Array:
     """`typical` crops are standardised already; the graph does that for itself."""
-    nodes, constants, features = layer_nodes(layers, "channels", in_runs=True)
+    nodes, constants, features = _layer_nodes(layers, "channels", in_runs=True)
     constants += _constants(weights=head.weights, bias=head.bias)
     nodes += [
         helper.make_node("Flatten", [features], ["features"]),
@@ -85,7 +90,64 @@ def _quantised(
     answers = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, None)
     graph = helper.make_graph(nodes, "detector", [channels], [answers], constants)
     runs = typical.reshape(*typical.shape[:2], -1, run).transpose(0, 3, 1, 2)
-    return onnx.load_model_from_string(quantise(graph, [np.ascontiguousarray(runs)]))
+    return onnx.load_model_from_string(_as_int8(graph, [np.ascontiguousarray(runs)]))
+
+
+def _layer_nodes(
+    layers: Sequence[Convolution], flowing: str, *, in_runs: bool
+) -> tuple[list[NodeProto], list[TensorProto], str]:
+    """The layers' nodes and constants, and the name of their output. `flowing` names their input.
+
+    `in_runs` says that it is a grey picture, whose channels are `RUN` pixels of a row.
+    """
+    nodes: list[NodeProto] = []
+    constants: list[TensorProto] = []
+    for index, (weights, bias, stride, padding) in enumerate(layers):
+        strides, pads = [stride] * 2, [padding] * 4
+        if index == 0 and in_runs:
+            weights, strides[1], pads[1::2] = over_runs(weights, padding), stride // RUN, (1, 1)
+        names = [f"weights{index}", f"bias{index}"]
+        constants += map(numpy_helper.from_array, (weights, bias), names)
+        nodes.append(
+            helper.make_node("Conv", [flowing, *names], [f"sum{index}"], strides=strides, pads=pads)
+        )
+        flowing = f"active{index}"
+        nodes.append(helper.make_node("Relu", [f"sum{index}"], [flowing]))
+    return nodes, constants, flowing
+
+
+def _as_int8(graph: GraphProto, calibration: Iterable[Floats]) -> bytes:
+    """A float graph of one input as an int8 model. `calibration` is batches of typical input."""
+    import_onnxruntime()
+    from onnxruntime import quantization
+
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    feeds = ({graph.input[0].name: batch} for batch in calibration)
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> dict[str, Floats] | None:
+            return next(feeds, None)
+
+    logging.disable(logging.WARNING)  # It advises a preparation that this graph does not need.
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "network.onnx")
+            quantization.quantize_static(
+                model,
+                path,
+                Reader(),
+                quant_format=quantization.QuantFormat.QDQ,
+                # The answer stays float: 256 levels are too coarse for a coordinate.
+                extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
+                per_channel=True,
+                # Seven-bit weights cannot overflow the 16-bit sums of CPUs without VNNI.
+                reduce_range=True,
+                activation_type=quantization.QuantType.QUInt8,
+                weight_type=quantization.QuantType.QInt8,
+            )
+            return path.read_bytes()
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _in_runs(source: str, target: str) -> list[NodeProto]:

@@ -13,9 +13,9 @@ from facepin.geometry import Array, Pixels
 from facepin.threads import usable_cpus
 from facepin_trainer.detector import graphs
 from facepin_trainer.detector.examples import Batch, Examples
-from facepin_trainer.training.network.export import Convolution, Head
 from facepin_trainer.training.network.layers import LayerSize, as_array, stack
 from facepin_trainer.training.network.optimise import DEVICE, load_weights, optimise
+from facepin_trainer.training.network.quantise import Convolution, Head
 
 # Few, wide layers on coarse maps: onnxruntime's time goes with the cells more than the weights.
 _PROPOSER = (

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from facepin.engine.features import CONTRAST, LOCAL_CONTRAST, NOISE_VARIANCE
+from facepin.engine.network_graph import graph_of
 from facepin.engine.packing import pack
 from facepin.geometry import Array
 from facepin.model.arrays import NETWORK_CONFIDENCE, Model, Stage
@@ -88,7 +89,7 @@ class Cascade:
         pixels = self._read(place, np.hstack(taps) * network.span / size)
         sums = graph.ReduceSum(pixels.reshape(2, len(signs), 1, size, size), [0], keepdims=0)
         crops = graph.InstanceNormalization(sums, [1.0], [0.0], epsilon=4 * NOISE_VARIANCE)
-        rows = graph.call(network.graph, crops)
+        rows = graph.call(graph_of(network), crops)
         if not both_ways:
             return rows
         order = mirror_order(self.model.card.mirror_pairs, points)

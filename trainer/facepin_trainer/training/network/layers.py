@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from facepin.geometry import Floats
-from facepin_trainer.training.network.export import Convolution
+from facepin_trainer.training.network.quantise import Convolution
 
 LayerSize = tuple[int, int, int, int]
 """Kernel, stride, padding and output channels."""

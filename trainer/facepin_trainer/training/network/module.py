@@ -1,16 +1,16 @@
 """The start network in PyTorch: seven small layers, and an output layer for each set of labels."""
 
-from collections.abc import Iterable
-
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from facepin.geometry import Floats
-from facepin.model.arrays import NETWORK_CONFIDENCE
-from facepin_trainer.training.network.export import Head, export
+from facepin.model.arrays import NETWORK_CONFIDENCE, Layer
 from facepin_trainer.training.network.layers import as_array, stack
+from facepin_trainer.training.network.quantise import Head, quantise
 
 _SHAPE_SCALE = 0.1  # of an output, in box sides
+_PEAK_QUANTILE = 0.99999
 
 
 class StartNetwork(nn.Module):  # type: ignore[misc]
@@ -48,8 +48,13 @@ class StartNetwork(nn.Module):  # type: ignore[misc]
             )
         return self.origin + self.scale * outputs
 
-    def exported(self, calibration: Iterable[Floats]) -> bytes:
+    def quantised(self, typical_crops: Floats) -> tuple[Layer, ...]:
+        maps, peaks = torch.from_numpy(typical_crops).to(self.origin.device), []
+        with torch.no_grad():
+            for layer in self.layers.eval():
+                maps = layer(maps)
+                peaks.append(float(np.quantile(as_array(maps), _PEAK_QUANTILE)))
         weights = self.scale[:, None] * self.head.weight
         bias = self.origin + self.scale * self.head.bias
         layers = [layer.folded() for layer in self.layers]
-        return export(layers, Head(as_array(weights), as_array(bias)), calibration)
+        return quantise(layers, peaks, Head(as_array(weights), as_array(bias)))

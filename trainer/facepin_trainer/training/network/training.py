@@ -52,8 +52,8 @@ def train_network(
     steps = -(-run.samples // _BATCH)
     optimise(network, loss_at, steps, run.checkpoint, _FINE_TUNING_RATE if run.start else 1)
     rng = np.random.default_rng([settings.seed, 7])
-    calibration = (sources[0][0].draw(rng, _BATCH).crops for _ in range(2))
-    return Network(network.exported(calibration), batches.CROP_SIZE, batches.CROP_SPAN)
+    layers = network.quantised(sources[0][0].draw(rng, 4 * _BATCH).crops)
+    return Network(batches.CROP_SIZE, batches.CROP_SPAN, layers)
 
 
 def _loss(outputs: Tensor, truth: Tensor, hidden: Tensor, is_findable: Tensor) -> Tensor:

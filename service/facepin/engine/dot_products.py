@@ -1,0 +1,117 @@
+"""The innermost loop of an int8 convolution, in the byte instructions that x86 CPUs have for it.
+
+LLVM does not find these by itself. Each multiplies four unsigned bytes by four signed ones, and
+adds the products to a 32-bit sum. Arrays are indexed as if flat, and without bounds checks.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic
+
+from facepin.engine.simd import LANES, address_of, call, repeat
+
+QUAD = 4
+"""Bytes in one dot product."""
+PIXELS, MOST_VECTORS = 4, 3
+"""A tile is this many pixels by up to so many vectors of channels, whose sums stay in registers."""
+
+_INT, _SHORT, _BYTE = ir.IntType(32), ir.IntType(16), ir.IntType(8)
+# The CPUs that the container image compiles for by name.
+_LEVELS = {
+    "x86-64-v3": ["+avx2"],
+    "x86-64-v4": ["+avx2", "+avx512bw"],
+    "cascadelake": ["+avx2", "+avx512bw", "+avx512vnni"],
+}
+
+
+def _features() -> set[str]:
+    """Of the CPU that numba compiles for, which need not be this one."""
+    named = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return {*named.split(","), *_LEVELS.get(config.CPU_NAME, ())}
+
+
+_FEATURES = _features()
+IS_SUPPORTED = "+avx2" in _FEATURES
+_BITS = 512 if "+avx512bw" in _FEATURES else 256
+_HAS_VNNI = ("+avx512vnni" if _BITS == 512 else "+avxvnni") in _FEATURES
+_SUMS = ir.VectorType(_INT, _BITS // 32)
+VECTORS = MOST_VECTORS if _BITS == 512 else 1
+"""As many as this CPU's registers hold."""
+
+
+def _add_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    if _HAS_VNNI:
+        return call(builder, f"llvm.x86.avx512.vpdpbusd.{_BITS}", _SUMS, [sums, unsigned, signed])
+    # Pairs are summed in 16 bits here, which is why weights have only seven.
+    first, second = (
+        ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+        if _BITS == 512
+        else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+    )
+    octets, shorts = ir.VectorType(_BYTE, _BITS // 8), ir.VectorType(_SHORT, _BITS // 16)
+    factors = [builder.bitcast(each, octets) for each in (unsigned, signed)]
+    pairs = call(builder, f"llvm.x86.{first}", shorts, factors)
+    ones = shorts([1] * shorts.count)
+    return builder.add(sums, call(builder, f"llvm.x86.{second}", _SUMS, [pairs, ones]))
+
+
+def _tile(vectors: int) -> Any:
+    registers = min(vectors, VECTORS) * LANES // _SUMS.count
+
+    @intrinsic
+    def tile(
+        _: Any, maps: Any, corners: Any, window: Any, weights: Any, bias: Any, out: Any
+    ) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            if not IS_SUPPORTED:
+                return
+            index = context.get_value_type(types.intp)
+
+            def pointer(argument: int, at: Any, kind: Any) -> Any:
+                return address_of(
+                    context, builder, signature.args[argument], args[argument], at, kind
+                )
+
+            def read(argument: int, at: Any, kind: Any) -> Any:
+                return builder.load(pointer(argument, at, kind), align=1, typ=kind)
+
+            rows, row_step, quads = cgutils.unpack_tuple(builder, args[2])
+            starts = [read(1, index(pixel), index) for pixel in range(PIXELS)]
+            first = [read(4, index(at * _SUMS.count), _SUMS) for at in range(registers)]
+            sums = [[cgutils.alloca_once_value(builder, each) for each in first] for _ in starts]
+            cursor, size = cgutils.alloca_once_value(builder, index(0)), _BITS // 8
+            with cgutils.for_range(builder, rows) as row, cgutils.for_range(builder, quads) as quad:
+                at = builder.load(cursor)
+                filters = [
+                    read(3, builder.add(at, index(n * size)), _SUMS) for n in range(registers)
+                ]
+                builder.store(builder.add(at, index(registers * size)), cursor)
+                within = builder.add(
+                    builder.mul(row.index, row_step), builder.mul(quad.index, index(QUAD))
+                )
+                for start, slots in zip(starts, sums, strict=True):
+                    levels = repeat(builder, read(0, builder.add(start, within), _INT), _SUMS.count)
+                    for slot, each in zip(slots, filters, strict=True):
+                        builder.store(
+                            _add_products(builder, builder.load(slot), levels, each), slot
+                        )
+            for pixel, slots in enumerate(sums):
+                for at, slot in enumerate(slots):
+                    place = index(pixel * MOST_VECTORS * LANES + at * _SUMS.count)
+                    builder.store(builder.load(slot), pointer(5, place, _SUMS), align=1)
+
+        return types.void(maps, corners, window, weights, bias, out), emit
+
+    return tile
+
+
+tile_of_one, tile_of_two, tile_of_three = map(_tile, (1, 2, 3))
+"""Each takes `(maps, corners, window, weights, bias, out)`, and writes a tile's sums to `out`.
+
+`corners` are where the pixels' windows begin in the uint8 `maps`. `window` is their rows, the
+bytes from one to the next, and the quads in each. `weights` are (rows, quads, channels, QUAD).
+`out` is (PIXELS, MOST_VECTORS x LANES).
+"""
