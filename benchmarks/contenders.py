@@ -49,6 +49,19 @@ def aligner(model: str | Path, **options: str) -> Contender:
     )
 
 
+def pipeline(*include: str) -> Contender:
+    from facepin import Aligner
+    from facepin.pipeline.options import parse_options
+    from facepin.pipeline.pipeline import Pipeline
+
+    def prepare(image: np.ndarray, start: dict) -> tuple:
+        return image, parse_options(
+            {"boxes": [np.ravel(start["boxes"]).tolist()], "include": include}
+        )
+
+    return Contender(Pipeline([Aligner()]).align, prepare=prepare)
+
+
 def onnx_graph(graph: bytes) -> Contender:
     from facepin.engine.onnx import open_session
 

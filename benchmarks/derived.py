@@ -4,6 +4,7 @@ import json
 import subprocess
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 from scipy.stats import mannwhitneyu
 
+import contenders
 from context import CURRENT, Run
 from facepin import Aligner, Detector, read_image
 from facepin.derived.eyes import SHUT_BELOW
@@ -21,13 +23,16 @@ from facepin.derived.quality import SUGGESTED_LEAST
 from facepin.geometry import Array, Pixels
 from facepin.imaging.encode import encode_image
 from facepin.imaging.video import Video
+from facepin.model.bundled import DEFAULT_MODEL
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.pipeline import Pipeline
 from facepin.pipeline.result import FaceResult, offered_includes
 from facepin_trainer.datasets import read_dataset
 from facepin_trainer.datasets.dataset import bounds
-from inputs import read_aflw
+from inputs import read_aflw, starts
 from load import facepin_server
+from peers.faces import read_faces
+from race import Entry, race
 from report import Row, percent, table
 
 # The face in a box, or else the largest that is detected, or else the whole picture.
@@ -52,7 +57,7 @@ def accuracy(run: Run) -> Iterator[str]:
     rows = []
     for part in ("val",) if run.validation else ("test", "val"):
         rows += _aflw(run, describe, part)
-    rows += [*_shut_eyes(run, describe), *_london(run, describe)]
+    rows += [*_shut_eyes(run, describe), *_london(run, describe), *_cost(run, include)]
     if not run.validation:  # The clips have no validation part.
         rows += _videos(run.data / "video")
     method = f"""
@@ -164,6 +169,20 @@ def _london(run: Run, describe: Describe) -> Iterator[Row]:
         pairs = zip(images[::4], faces[::4], strict=True)
         falls = [describe(spoil(one))["quality"][key] < face["quality"][key] for one, face in pairs]
         yield _share("london", f"Photos whose `{key}` falls when they are {how}", falls)
+
+
+def _cost(run: Run, include: list[str]) -> Iterator[Row]:
+    faces = read_faces(run.ibug, choose=run.some)
+    inputs = starts(faces.images, boxes=faces.boxes)
+    loaders = {
+        "alone": partial(contenders.aligner, DEFAULT_MODEL),
+        "plain": contenders.pipeline,
+        "full": partial(contenders.pipeline, *include),
+    }
+    outcomes = race({name: Entry(load, inputs) for name, load in loaders.items()}, run.rounds)
+    alone, plain, full = (outcome.seconds for outcome in outcomes.values())
+    measure = "Time that all these results add, in alignments"
+    yield _row("300-W", measure, f"{(full - plain) / alone:.2f}", len(inputs))
 
 
 def _videos(folder: Path) -> Iterator[Row]:

@@ -121,9 +121,7 @@ def speed(run: Run) -> Iterator[str]:
         CPU time on one core for {len(faces.paths)} faces of 300-W, one to a call, with any retries.
         The models take turns for {run.rounds} rounds. The mean is that of each model's fastest
         round, and the slowest face is judged by its fastest round. Turning a peer's points into an
-        array is left out of its time. For the AVX2 columns numba compiles for x86-64-v3.
-        onnxruntime cannot be held to that: it runs the networks of {" and ".join(NETWORK_MODELS)}
-        with all that this CPU has, so on a CPU without VNNI those two are slower than stated."""
+        array is left out of its time. For the AVX2 columns numba compiles for x86-64-v3."""
     yield table("Speed", rows, method)
 
 

@@ -102,3 +102,13 @@ def test_a_strict_limit_drops_the_face(photos, out, capsys):
     assert label(photos, "--out", out, "--max-disagreement", "0.0001") == 1
     assert "views disagree: 1" in capsys.readouterr().out
     assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"), [((), "give --details"), (["--details"], "is not the")]
+)
+def test_hair_needs_details_and_the_right_file(photos, out, capsys, flags, cause):
+    teacher = "--cropped", "--teacher", "face68-open"
+    assert label(photos, "--out", out, *teacher, "--hair", SAMPLE_PHOTO, *flags) == 1
+    assert cause in capsys.readouterr().err
+    assert not out.exists()
