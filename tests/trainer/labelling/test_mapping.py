@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from facepin_trainer.labelling.fitting import Example, examples_of, fit_mapping
 from facepin_trainer.labelling.mapping import Mapping, face_size, read_mapping, write_mapping
-from facepin_trainer.labelling.outline import ROWS, jaw_line, to_the_ear
+from facepin_trainer.labelling.outline import ROWS, as_drawn, jaw_line, to_the_ear
 from support import SHARED, needs_shared
 
 LOWER_LIP = [146, 91, 181, 84, 17, 314, 405, 321, 375, 88, 178, 87, 14, 317, 402, 318]
@@ -27,6 +27,16 @@ def test_points_follow_a_turn_zoom_and_shift_of_the_image(meshes, mapping):
     matrix = 3 * Rotation.from_euler("z", 130, degrees=True).as_matrix()
     moved = mapping.points(meshes[0] @ matrix + (40, -7, 0))
     assert moved == pytest.approx(mapping.points(meshes[0]) @ matrix + (40, -7, 0), abs=1e-6)
+
+
+def test_a_turned_brow_is_drawn_in_even_steps_between_the_same_ends(meshes, mapping):
+    points = mapping.points(turned(meshes[0], "y", 45))
+    drawn = as_drawn(points)
+    before, after = (np.linalg.norm(np.diff(p[22:27, :2], axis=0), axis=1) for p in (points, drawn))
+    assert np.ptp(after) < 0.05 * after.mean() < np.ptp(before) / 4
+    features = [*range(18), 21, 27, 30, 33, *range(36, 49), 51, 54, 57, *range(60, 68)]
+    assert drawn[features] == pytest.approx(points[features])
+    assert as_drawn(np.array([points, points]))[1] == pytest.approx(drawn)
 
 
 def test_a_mirrored_view_gives_the_same_points(meshes, mapping):

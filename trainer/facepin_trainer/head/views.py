@@ -14,6 +14,7 @@ from facepin.derived import kernels
 from facepin.errors import OptionError
 from facepin.geometry import Array, as_complex, as_pairs, similarity
 from facepin.schemes import MIRRORED_ORDER
+from facepin_trainer.labelling.outline import as_drawn
 
 _JAW = 17
 _CORNERS = np.array([(36, 39), (42, 45), (60, 64)])
@@ -72,7 +73,7 @@ def random_views(head: Head, count: int, random: np.random.Generator) -> tuple[A
     shapes, rotations = _random_shapes(head, count, random), _random_rotations(count, random)
     seen = _with_outline(shapes, rotations, random) @ rotations.swapaxes(1, 2)
     nearness = random.uniform(0, 1, (count, 1, 1)) ** 2 / 300  # a selfie's camera is 300 mm away
-    landmarks = seen[..., :2] / (1 + seen[..., 2:] * nearness)
+    landmarks = as_drawn(seen[..., :2] / (1 + seen[..., 2:] * nearness))
     landmarks += _errors(head, rotations, random)
 
     features = np.empty((count, 136), np.float32)

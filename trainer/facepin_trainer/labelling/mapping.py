@@ -14,7 +14,7 @@ import numpy as np
 from facepin.geometry import Array
 from facepin.io.atomic import write_atomically
 from facepin.schemes import MIRRORED_ORDER
-from facepin_trainer.labelling.outline import jaw_line, to_the_ear
+from facepin_trainer.labelling.outline import as_drawn, jaw_line, to_the_ear
 
 FITTED_MAPPING = Path(__file__).with_name("mapping.json")
 VERTEX_COUNT = 478
@@ -47,7 +47,7 @@ class Mapping:
     def both_guesses(self, meshes: Array) -> Array:
         """(2, 70, 3): the points and then the pupils, from a mesh and that of the mirror image."""
         plain, mirrored = meshes
-        points = [self.points(plain), self.points_of_mirrored(mirrored)]
+        points = [as_drawn(self.points(plain)), as_drawn(self.points_of_mirrored(mirrored))]
         return np.hstack([points, [plain[PUPILS], mirrored[PUPILS[::-1]]]])
 
 

@@ -1,4 +1,4 @@
-"""The jaw line: the outline of the face as the camera sees it, from eye level round the chin."""
+"""The face's curves as the camera sees them: the jaw line round the chin, the brows and the lips."""
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -36,6 +36,11 @@ ROWS = np.array([*_FIRST_SIDE, _CHIN, *_SECOND_SIDE[::-1]])
 _SOFTNESS = 0.01  # Of the face's size: vertices this near to being outermost share the role.
 # An ear lies 0.8 face sizes behind the eye, and the rim 0.57. That strip shows from 15 degrees on.
 _STRIP_WIDTH, _STRIP_APPEARS = 0.23, 0.26
+# Runs whose middle points mark no feature: brows, nostrils, and the lips towards their corners.
+_RUNS = [
+    *([17, 18, 19, 20, 21], [22, 23, 24, 25, 26], [31, 32, 33], [33, 34, 35]),
+    *([48, 49, 50], [52, 53, 54], [54, 55, 56, 57], [57, 58, 59, 48]),
+]
 
 
 def jaw_line(vertices: Array, size: float) -> Array:
@@ -60,6 +65,24 @@ def evenly_spaced(curve: Array, count: int) -> Array:
     lengths = _lengths(curve)
     stops = np.linspace(0, lengths[-1], count)
     return np.asarray(CubicSpline(lengths, curve, bc_type="natural")(stops))
+
+
+def as_drawn(points: Array) -> Array:
+    """Points (..., 68, 2 or 3), spaced as people do it: evenly in the picture, not on the skin.
+
+    On a turned face the two differ. People also draw the bridge of the nose straight.
+    """
+    drawn = points.copy()
+    for run in _RUNS:
+        steps = np.diff(points[..., run, :], axis=-2)
+        lengths = np.linalg.norm(steps[..., None, :, :2], axis=-1).clip(1e-6)
+        ends = lengths.cumsum(axis=-1)
+        stops = np.linspace(0, 1, len(run))[:, None] * ends[..., -1:]
+        drawn[..., run, :] = (
+            points[..., run[:1], :] + (1 - (ends - stops) / lengths).clip(0, 1) @ steps
+        )
+    drawn[..., 27:31, :] = np.linspace(points[..., 27, :], points[..., 30, :], 4, axis=-2)
+    return drawn
 
 
 def _lengths(curve: Array) -> Array:
