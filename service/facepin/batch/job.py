@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import orjson
-from safetensors import safe_open
 
 from facepin.aligner import Aligner
 from facepin.derived.crops import Framing
 from facepin.errors import BoxError, FacepinError, describe
 from facepin.io.paths import printable
 from facepin.model.bundled import find_model
+from facepin.model.container import stored_checksum
 from facepin.pipeline.locator import Locator, NoDetectorError, open_detector
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Located, Pipeline
@@ -62,10 +61,8 @@ class FileAligner:
     def settings(self, crops: Path | str | None, framing: Framing) -> dict[str, Any]:
         """All that decides the results. A later run goes on from them only under the same."""
         model, detector = find_model(self._model or self.aligner.name), self.pipeline.detector
-        with safe_open(model, "numpy") as file:  # Loading the model has verified its checksum.
-            checksum = orjson.loads(file.metadata()["facepin"])["sha256"]
         return dict(self.options) | {
-            "model": checksum,
+            "model": stored_checksum(model),
             "detector": detector and detector.checksum,
             "crops": crops and printable(crops),
             "framing": crops and framing.arguments,

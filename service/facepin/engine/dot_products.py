@@ -4,6 +4,7 @@ LLVM does not find these by itself. Each multiplies four unsigned bytes by four 
 adds the products to a 32-bit sum. Arrays are indexed as if flat, and without bounds checks.
 """
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -58,51 +59,44 @@ def _add_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     return builder.add(sums, call(builder, f"llvm.x86.{second}", _SUMS, [pairs, ones]))
 
 
+def _emit_tile(registers: int, context: Any, builder: Any, signature: Any, args: Any) -> None:
+    if not IS_SUPPORTED:
+        return
+    maps, corners, _, weights, bias, out = zip(signature.args, args, strict=True)
+    index = context.get_value_type(types.intp)
+
+    def read(array: Any, at: Any, kind: Any) -> Any:
+        return builder.load(address_of(context, builder, *array, at, kind), align=1, typ=kind)
+
+    rows, row_step, quads = cgutils.unpack_tuple(builder, args[2])
+    starts = [read(corners, index(pixel), index) for pixel in range(PIXELS)]
+    first = [read(bias, index(at * _SUMS.count), _SUMS) for at in range(registers)]
+    sums = [[cgutils.alloca_once_value(builder, each) for each in first] for _ in starts]
+    cursor = cgutils.alloca_once_value(builder, index(0))
+    with cgutils.for_range(builder, rows) as row, cgutils.for_range(builder, quads) as quad:
+        filters = []
+        for _ in range(registers):
+            filters.append(read(weights, builder.load(cursor), _SUMS))
+            builder.store(builder.add(builder.load(cursor), index(_BITS // 8)), cursor)
+        within = builder.add(builder.mul(row.index, row_step), builder.mul(quad.index, index(QUAD)))
+        for start, slots in zip(starts, sums, strict=True):
+            levels = repeat(builder, read(maps, builder.add(start, within), _INT), _SUMS.count)
+            for slot, each in zip(slots, filters, strict=True):
+                builder.store(_add_products(builder, builder.load(slot), levels, each), slot)
+    for pixel, slots in enumerate(sums):
+        for at, slot in enumerate(slots):
+            place = index(pixel * MOST_VECTORS * LANES + at * _SUMS.count)
+            target = address_of(context, builder, *out, place, _SUMS)
+            builder.store(builder.load(slot), target, align=1)
+
+
 def _tile(vectors: int) -> Any:
-    registers = min(vectors, VECTORS) * LANES // _SUMS.count
+    emit = partial(_emit_tile, min(vectors, VECTORS) * LANES // _SUMS.count)
 
     @intrinsic
     def tile(
         _: Any, maps: Any, corners: Any, window: Any, weights: Any, bias: Any, out: Any
     ) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            if not IS_SUPPORTED:
-                return
-            index = context.get_value_type(types.intp)
-
-            def pointer(argument: int, at: Any, kind: Any) -> Any:
-                return address_of(
-                    context, builder, signature.args[argument], args[argument], at, kind
-                )
-
-            def read(argument: int, at: Any, kind: Any) -> Any:
-                return builder.load(pointer(argument, at, kind), align=1, typ=kind)
-
-            rows, row_step, quads = cgutils.unpack_tuple(builder, args[2])
-            starts = [read(1, index(pixel), index) for pixel in range(PIXELS)]
-            first = [read(4, index(at * _SUMS.count), _SUMS) for at in range(registers)]
-            sums = [[cgutils.alloca_once_value(builder, each) for each in first] for _ in starts]
-            cursor, size = cgutils.alloca_once_value(builder, index(0)), _BITS // 8
-            with cgutils.for_range(builder, rows) as row, cgutils.for_range(builder, quads) as quad:
-                at = builder.load(cursor)
-                filters = [
-                    read(3, builder.add(at, index(n * size)), _SUMS) for n in range(registers)
-                ]
-                builder.store(builder.add(at, index(registers * size)), cursor)
-                within = builder.add(
-                    builder.mul(row.index, row_step), builder.mul(quad.index, index(QUAD))
-                )
-                for start, slots in zip(starts, sums, strict=True):
-                    levels = repeat(builder, read(0, builder.add(start, within), _INT), _SUMS.count)
-                    for slot, each in zip(slots, filters, strict=True):
-                        builder.store(
-                            _add_products(builder, builder.load(slot), levels, each), slot
-                        )
-            for pixel, slots in enumerate(sums):
-                for at, slot in enumerate(slots):
-                    place = index(pixel * MOST_VECTORS * LANES + at * _SUMS.count)
-                    builder.store(builder.load(slot), pointer(5, place, _SUMS), align=1)
-
         return types.void(maps, corners, window, weights, bias, out), emit
 
     return tile

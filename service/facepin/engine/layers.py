@@ -1,4 +1,4 @@
-"""Compiled int8 convolutions. On small maps, they take less than half of onnxruntime's time.
+"""Compiled int8 convolutions. On small maps, they take half of onnxruntime's time.
 
 Maps are uint8 (rows, columns, channels), each with the border that the layer after it reads.
 """
@@ -62,36 +62,22 @@ def pack_layers(layers: Sequence[Layer], size: int) -> PackedLayers:
     table, parts = np.zeros(len(layers), _ENTRY), []
     first_row = size + 2 * layers[0].padding
     side, inputs, source, zero = size, 1, 0, CROP_ZERO
-    for layer, entry, border in zip(
-        layers, table, [*(each.padding for each in layers[1:]), 0], strict=True
-    ):
-        outputs, kernel, _, used = layer.weights.shape
-        lacking, bordered = -outputs % LANES, side + 2 * layer.padding
-        channels, side = outputs + lacking, layer.side_after(side)
-        vectors = max(n for n in range(1, VECTORS + 1) if channels % (n * LANES) == 0)
-        rows = np.pad(layer.weights, ((0, lacking), (0, 0), (0, 0), (0, inputs - used)))
-        rows = np.pad(
-            rows.reshape(channels, kernel, -1), ((0, 0), (0, 0), (0, -kernel * inputs % QUAD))
-        )
-        weights = rows.reshape(-1, vectors * LANES, rows[0].size // QUAD, QUAD).swapaxes(1, 2)
+    borders = [*(layer.padding for layer in layers[1:]), 0]
+    for layer, entry, border in zip(layers, table, borders, strict=True):
+        weights = _in_tiles(layer.weights, inputs)
+        groups, rows, quads, width, _ = weights.shape
+        channels, bordered = groups * width, side + 2 * layer.padding
         bias = layer.bias - zero * layer.weights.sum(axis=(1, 2, 3))
+        bias, scales = (np.pad(each, (0, channels - len(each))) for each in (bias, layer.scales))
 
-        # The last pixel is repeated to fill its tile.
-        ys, xs = np.divmod(np.arange(side**2 + -(side**2) % PIXELS).clip(max=side**2 - 1), side)
-        target = source + bordered**2 * inputs
+        side, target = layer.side_after(side), source + bordered**2 * inputs
+        pixels = np.pad(np.arange(side**2), (0, -(side**2) % PIXELS), "edge")  # to fill the tiles
+        ys, xs = np.divmod(pixels, side)
         corners = source + (ys * bordered + xs) * layer.stride * inputs
         places = target + ((ys + border) * (side + 2 * border) + xs + border) * channels
-        parts.append(
-            (
-                weights,
-                *(np.pad(each, (0, lacking)) for each in (bias, layer.scales)),
-                corners,
-                places,
-            )
-        )
-        entry["channels"], entry["vectors"], entry["pixels"] = channels, vectors, len(corners)
-        entry["rows"], entry["quads"] = kernel, rows.shape[2] // QUAD
-        entry["row_step"] = bordered * inputs
+        parts.append((weights, bias, scales, corners, places))
+        entry["channels"], entry["vectors"], entry["pixels"] = channels, width // LANES, len(pixels)
+        entry["rows"], entry["row_step"], entry["quads"] = rows, bordered * inputs, quads
         inputs, source, zero = channels, target, 0
 
     all_weights, all_bias, all_scales, all_corners, all_places = zip(*parts, strict=True)
@@ -103,6 +89,17 @@ def pack_layers(layers: Sequence[Layer], size: int) -> PackedLayers:
     maps[: first_row**2] = CROP_ZERO
     first_pixel = layers[0].padding * (first_row + 1)
     return PackedLayers(table, weights, bias, scales, corners, places, maps, first_pixel, first_row)
+
+
+def _in_tiles(weights: Array, inputs: int) -> Array:
+    """(tiles, rows, quads, channels, QUAD), for maps of `inputs` channels. Zeros fill the gaps."""
+    outputs, kernel, _, used = weights.shape
+    padded = np.pad(weights, ((0, -outputs % LANES), (0, 0), (0, 0), (0, inputs - used)))
+    rows = padded.reshape(len(padded), kernel, -1)
+    rows = np.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % QUAD)))
+    vectors = max(count for count in range(1, VECTORS + 1) if len(rows) % (count * LANES) == 0)
+    tiles = rows.reshape(-1, vectors * LANES, kernel, rows.shape[2] // QUAD, QUAD)
+    return tiles.transpose(0, 2, 3, 1, 4)
 
 
 @subroutine

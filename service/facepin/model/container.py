@@ -80,6 +80,12 @@ def is_model_file(path: Path) -> bool:
         return stream.read(_DIGEST.start)[8:] == _OPENING
 
 
+def stored_checksum(path: Path) -> str:
+    """Of a file that has been read, and so verified."""
+    with path.open("rb") as stream:
+        return stream.read(_DIGEST.stop)[_DIGEST].decode()
+
+
 def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:

@@ -66,9 +66,8 @@ def write_model(model: Model, path: Path) -> None:
         if network.graph:
             arrays[name] = np.frombuffer(network.graph, np.uint8)
         for index, layer in enumerate(network.layers):
-            arrays.update(
-                {f"{name}.{index}.{part}": getattr(layer, part) for part in _LAYER_ARRAYS}
-            )
+            for part in _LAYER_ARRAYS:
+                arrays[f"{name}.{index}.{part}"] = getattr(layer, part)
         layer_steps[name] = [(layer.stride, layer.padding) for layer in network.layers]
         return network.size, network.span
 
