@@ -14,14 +14,14 @@ from facepin.geometry import Array, Pixels
 from facepin.imaging.resample import resample
 from facepin.schemes import IBUG68, MIRRORED_ORDER
 
-# Each point's distance from the face's midline, in units of that between the outer eye corners.
-_JAW = [0.8, 0.8, 0.77, 0.72, 0.64, 0.52, 0.38, 0.2]
-_BROW, _EYE = [0.65, 0.54, 0.4, 0.27, 0.13], [0.5, 0.41, 0.3, 0.21, 0.3, 0.41]
-_LATERAL = np.zeros(68)
-_LATERAL[[*range(8), *range(17, 22), *range(36, 42)]] = [*_JAW, *_BROW, *_EYE]
-_LATERAL[[48, 49, 50, 58, 59, 60, 61, 67]] = 0.32, 0.2, 0.08, 0.1, 0.2, 0.28, 0.12, 0.12
-_LATERAL[[31, 32]] = 0.7  # as good as: the tip of the nose soon hides the far nostril
-_LATERAL = _LATERAL[MIRRORED_ORDER] - _LATERAL  # negative on the left
+# The yaw, in degrees, at which each point on the far side goes out of sight. The jaw follows the
+# outline for a while, and the nose soon hides a nostril and the inner corner of an eye.
+_LIMITS = np.zeros(68)
+_LIMITS[9:17], _LIMITS[22:27], _LIMITS[34:36] = 45, np.linspace(60, 20, 5), 25
+_LIMITS[[42, 45]], _LIMITS[[43, 44, 46, 47]] = 35, 50
+_LIMITS[[53, 54, 55, 64]], _LIMITS[[52, 56, 63, 65]] = 40, 50
+_SIDES = np.sign(_LIMITS - _LIMITS[MIRRORED_ORDER])  # 0 on the midline, which always shows
+_LIMITS = np.where(_SIDES, _LIMITS + _LIMITS[MIRRORED_ORDER], 90)
 
 _PATCH = 64  # pixels across the photo's part in which colours are compared
 _CHEEKS = [(2, 31, 41), (14, 35, 46)]
@@ -30,8 +30,7 @@ _CHEEKS = [(2, 31, 41), (14, 35, 46)]
 def turned_away(across: Array) -> Array:
     """(68,) probabilities, from the unit vector across the head, whose z is away from us."""
     yaw = np.degrees(np.arcsin(np.clip(across[2], -1, 1)))
-    limit = 62 - 45 * abs(_LATERAL)  # degrees
-    return np.asarray(expit((yaw * np.sign(_LATERAL) - limit) / 4))
+    return np.asarray(expit((yaw * _SIDES - _LIMITS) / 4))
 
 
 def covered(image: Pixels, points: Array) -> Array:

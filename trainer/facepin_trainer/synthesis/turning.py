@@ -110,13 +110,13 @@ def fill_lips(head: Head, meshes: Array, rng: Rng) -> None:
         > _CLOSED_MOUTH
     ):
         return
-    growth, pallor = rng.uniform((0, 1.2), (0.4, 2.2))
+    growth, pallor, shade = rng.uniform((0, 1, 0.65), (0.45, 2, 1))
     for vertices in (head.vertices, *meshes):
         for lip in (_UPPER_LIP, _LOWER_LIP):
             vertices[lip] += growth * (vertices[lip] - vertices[lip[0]])
     gains, middle = head.texture[:, 2], np.sin(np.linspace(0.15, np.pi - 0.15, 9))
     gains[_LOWER_LIP] *= 1 + (pallor - 1) * np.outer((0, 0.9, 1, 0.1), middle)
-    gains[_UPPER_LIP] *= rng.uniform(0.75, 1)
+    gains[_UPPER_LIP + _LOWER_LIP] *= shade
     gains /= np.sqrt(pallor)
 
 

@@ -28,7 +28,7 @@ from facepin_trainer.synthesis.turning import (
 )
 
 # Shares of the pictures that are not as they were.
-_BLINKING, _FULL_LIPS, _NO_FACE, _SMALL = 0.16, 0.25, 0.04, 0.15
+_BLINKING, _FULL_LIPS, _NO_FACE, _SMALL = 0.16, 0.45, 0.04, 0.15
 # If only turned heads were covered, a network would learn that real photos never are.
 _KINDS = "profile", "turned", "in place"
 _COVERED: dict[str | None, float] = {"profile": 0.3, "turned": 0.45}

@@ -47,8 +47,10 @@ def add_scores(
     if not settings.point_judge_trees:
         return model
     trees = settings.point_judge_trees * len(model.mean_shape)
+    # Plain blobs are easy to see: beside a corpus's own covers, they would win the trees undue trust.
+    occlusion = 0.0 if data.training.is_synthetic.all() else 0.7
     return _add_point_scores(
-        model, data, head_settings(settings, trees=trees, groups=0, occlusion=0.7)
+        model, data, head_settings(settings, trees=trees, groups=0, occlusion=occlusion)
     )
 
 
@@ -141,7 +143,8 @@ def _add_point_scores(model: Model, data: TrainingData, settings: Settings) -> M
         visible = fit.guesses[:, 2 * points : 3 * points] if model.network else 0 * outputs
         return np.dstack([outputs, visible, errors_of(batch, shapes)]).reshape(-1, 3)[::step]
 
-    milder = settings.model_copy(update={"occlusion": 0.2}) if model.network else settings
+    occlusion = min(settings.occlusion, 0.2) if model.network else settings.occlusion
+    milder = settings.model_copy(update={"occlusion": occlusion})
     slope, visibility_weight, intercept = _calibrate(cascade, data, milder, observe)
     basis = head.basis * slope
     basis[-1] += intercept
