@@ -13,6 +13,7 @@ from facepin.model.arrays import NETWORK_CONFIDENCE, Retries
 # How far an answer may lie from its box, beyond the starts, in box sides; and its sizes.
 _FURTHEST, _SMALLEST, _LARGEST = 0.45, 0.55, 1.7
 ALIKE = 0.05  # box sides
+UNSURE = 0.5  # a score
 
 
 def answer_limits(retries: Retries) -> tuple[float, float, float]:
@@ -82,10 +83,10 @@ class Retrier:
             fit = max(self._refit(image, fit, best), fit, key=merit)
         if best and first.scores.item() >= retries.sure and _are_alike(first, fit).item():
             fit.landmarks[:] = (fit.landmarks + first.landmarks) / 2  # Their errors differ.
-        if merit(fit) >= 0:
+        if merit(fit) >= min(first.scores.item(), UNSURE):
             return fit
-        # Every try ran off to something else, so the first answer was not one to trust either.
-        first.reports[0, SCORE] = 0
+        # No try did better. The first answer is the nearest to the box, but not one to trust.
+        first.reports[0, SCORE] = max(merit(fit), 0)
         return first
 
     def _refit(self, image: Pixels, fit: Fit, best: bool) -> Fit:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from facepin.engine.retries import ALIKE, answer_limits
+from facepin.engine.retries import ALIKE, UNSURE, answer_limits
 from facepin.model.arrays import NETWORK_CONFIDENCE, Retries
 from facepin_trainer.export.cascade import Cascade, Fit, Place
 from facepin_trainer.export.graph import FLOAT, INT64, Tensor
@@ -47,8 +47,9 @@ class Retrier:
             is_good = (first.score >= retries.sure) & is_alike.reshape(1)
             mean = (fit.landmarks + first.landmarks) * 0.5
             fit = fit._replace(landmarks=graph.Where(is_good, mean, fit.landmarks))
-        distrusted = first._replace(score=graph.tensor(0.0))
-        return self._where(self._merit(fit, origin) >= 0.0, fit, distrusted)
+        merit = self._merit(fit, origin)
+        distrusted = first._replace(score=graph.Relu(merit))
+        return self._where(merit >= graph.Min(first.score, UNSURE), fit, distrusted)
 
     def _search(self, origin: Tensor) -> Fit:
         graph, cascade, retries = self._graph, self._cascade, self._retries

@@ -1,4 +1,4 @@
-"""The face's curves as the camera sees them: the jaw line round the chin, the brows and the lips."""
+"""The face's curves as the camera sees them: the jaw line, the brows and the lips."""
 
 import numpy as np
 from scipy.interpolate import CubicSpline

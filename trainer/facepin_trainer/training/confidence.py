@@ -47,7 +47,7 @@ def add_scores(
     if not settings.point_judge_trees:
         return model
     trees = settings.point_judge_trees * len(model.mean_shape)
-    # Plain blobs are easy to see: beside a corpus's own covers, they would win the trees undue trust.
+    # A corpus has covers of its own, which are more like real ones than plain blobs are.
     occlusion = 0.0 if data.training.is_synthetic.all() else 0.7
     return _add_point_scores(
         model, data, head_settings(settings, trees=trees, groups=0, occlusion=occlusion)
