@@ -82,13 +82,13 @@ def test_a_face_is_found_from_a_bad_box(name, box, effort):
     assert face.box.tolist() == list(box)
 
 
-def test_where_no_try_scores_higher_the_first_fit_stands():
+def test_where_no_try_scores_clearly_higher_the_first_fit_stands():
     model, corners = Aligner().model, np.mgrid[0:420:60, 240:420:60].reshape(2, -1).T
     boxes = np.hstack([corners, corners + 90])
     first, last = (Aligner(m).fit(PHOTO, boxes) for m in (replace(model, retries=None), model))
     is_kept = (first.landmarks == last.landmarks).all(axis=(1, 2))
     assert (last.scores[is_kept] > 0).any() and (last.scores[is_kept] < 0.5).all()
-    assert (last.scores[~is_kept] >= first.scores[~is_kept].clip(max=0.5)).all()
+    assert (last.scores[~is_kept] >= (first.scores[~is_kept] + 0.1).clip(max=0.5)).all()
 
 
 def test_only_a_retry_asks_for_more_pixels_and_gives_what_the_whole_image_gives():

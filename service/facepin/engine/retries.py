@@ -13,7 +13,7 @@ from facepin.model.arrays import NETWORK_CONFIDENCE, Retries
 # How far an answer may lie from its box, beyond the starts, in box sides; and its sizes.
 _FURTHEST, _SMALLEST, _LARGEST = 0.45, 0.55, 1.7
 ALIKE = 0.05  # box sides
-UNSURE = 0.5  # a score
+UNSURE, CLEAR_GAIN = 0.5, 0.1  # in the score
 
 
 def answer_limits(retries: Retries) -> tuple[float, float, float]:
@@ -83,9 +83,9 @@ class Retrier:
             fit = max(self._refit(image, fit, best), fit, key=merit)
         if best and first.scores.item() >= retries.sure and _are_alike(first, fit).item():
             fit.landmarks[:] = (fit.landmarks + first.landmarks) / 2  # Their errors differ.
-        if merit(fit) >= min(first.scores.item(), UNSURE):
+        if merit(fit) >= min(first.scores.item() + CLEAR_GAIN, UNSURE):
             return fit
-        # No try did better. The first answer is the nearest to the box, but not one to trust.
+        # No try did clearly better. The first answer keeps closest to the box, but is not sure.
         first.reports[0, SCORE] = max(merit(fit), 0)
         return first
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from facepin.engine.retries import ALIKE, UNSURE, answer_limits
+from facepin.engine.retries import ALIKE, CLEAR_GAIN, UNSURE, answer_limits
 from facepin.model.arrays import NETWORK_CONFIDENCE, Retries
 from facepin_trainer.export.cascade import Cascade, Fit, Place
 from facepin_trainer.export.graph import FLOAT, INT64, Tensor
@@ -49,7 +49,7 @@ class Retrier:
             fit = fit._replace(landmarks=graph.Where(is_good, mean, fit.landmarks))
         merit = self._merit(fit, origin)
         distrusted = first._replace(score=graph.Relu(merit))
-        return self._where(merit >= graph.Min(first.score, UNSURE), fit, distrusted)
+        return self._where(merit >= graph.Min(first.score + CLEAR_GAIN, UNSURE), fit, distrusted)
 
     def _search(self, origin: Tensor) -> Fit:
         graph, cascade, retries = self._graph, self._cascade, self._retries
