@@ -138,4 +138,4 @@ def _errors(head: Head, rotations: Array, random: np.random.Generator) -> Array:
     turned = rotations[:, 2, 0, None]  # the sine of the yaw
     far_side = (turned * head.neutral[:, 0] / 30).clip(0, 1) * turned**2
     spread = (1 + turned**2 + 2 * far_side) * np.where(np.arange(68) < _JAW, 2.5, 1)
-    return np.asarray(errors * (spread * random.lognormal(0.3, 0.4, (count, 1)))[..., None])
+    return np.asarray(errors * (spread * random.lognormal(0.6, 0.4, (count, 1)))[..., None])
