@@ -90,6 +90,7 @@ def mediapipe_mesh(*, careful: bool) -> Contender:
     from mediapipe.python.solution_base import SolutionBase
 
     from facepin_trainer.labelling.mapping import EYE_CORNERS, VERTEX_COUNT, read_mapping
+    from facepin_trainer.labelling.outline import as_drawn
     from facepin_trainer.labelling.networks import MESH_GRAPH
     from facepin_trainer.labelling.views import Region
 
@@ -120,7 +121,7 @@ def mediapipe_mesh(*, careful: bool) -> Contender:
         if found[1] is None:
             return fit(np.full((68, 2), np.nan))
         # The smaller mesh lacks only the irises, which the mapping does not use.
-        return fit(mapping.points(np.resize(in_pixels(*found), (VERTEX_COUNT, 3)))[:, :2])
+        return fit(as_drawn(mapping.points(np.resize(in_pixels(*found), (VERTEX_COUNT, 3))))[:, :2])
 
     def prepare(image: np.ndarray, start: dict) -> tuple:
         return image, Region.around(np.reshape(start["boxes"], (2, 2)), np.array([[0, 0], [1, 0]]))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from scipy.stats import mannwhitneyu
 
 from facepin import Aligner, read_image
 from facepin.cli import main
@@ -22,8 +23,8 @@ FIVE_POINTS = np.array([[203.3, 101.5], [246.5, 103.7], [225, 127], [200, 139], 
 WITH_RETRIES = ["face68-open", "face68"]
 # Inter-pupil on 300-W, and the three yaw groups of AFLW's validation half, in %.
 CEILINGS = {
-    "face68-open": (6.5, 2.7, 3.45, 4.35),
-    "face68": (5.4, 2.6, 3.35, 4.5),
+    "face68-open": (6.3, 2.55, 3.25, 4.1),
+    "face68": (5.2, 2.6, 3.2, 4.1),
     "face68-ert": (6.1, 2.9),
     "face68-lbf": (7.4, 3.5),
 }
@@ -159,6 +160,21 @@ def test_the_error_by_yaw_stays_under_its_ceiling(aligner):
         )
     for errors, ceiling in zip(groups, CEILINGS[aligner.name][1:], strict=False):
         assert 100 * np.mean(errors) < ceiling
+
+
+@needs_shared
+def test_points_that_people_marked_as_covered_or_turned_away_score_lower():
+    folder, aligner, kinds = SHARED / "data/aflw/val", Aligner(), ([], [], [])
+    with (folder / "faces.csv").open() as table:
+        marks = {row["file"]: row["covered"].split() for row in csv.DictReader(table)}
+    for sample in read_dataset([folder]).samples:
+        (face,) = aligner.align(read_image(sample.image).pixels, sample.box, point_scores=True)
+        for point, score in enumerate(face.point_scores):
+            is_away = np.isnan(sample.points[point, 0])
+            kinds[2 if is_away else str(point) in marks[sample.image.name]].append(score)
+    visible, *unseen = kinds
+    covered, away = (mannwhitneyu(visible, each).statistic / len(each) for each in unseen)
+    assert covered > 0.86 * len(visible) and away > 0.97 * len(visible)
 
 
 def test_commercial_only_binds_the_library_and_the_commands(monkeypatch, capsys):

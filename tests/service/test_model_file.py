@@ -164,7 +164,7 @@ def test_retries_and_every_head_survive_the_file(tmp_path):
         model,
         network=random_network(model),
         large_network=random_network(model, seed=1),
-        calibration=np.vstack([model.calibration, -model.calibration]),
+        calibration=np.vstack([model.calibration, model.calibration / 2]),
         retries=Retries(np.float32([[1, 0, 0.1, 0], [0, 1, 0, 0]]), 1, 0.1, 1, 2, 1),
         pupil_head=random_stage(rng, 68, 4),
         tight_box=(0.01, 0.02, 0.9),
