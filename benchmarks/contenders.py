@@ -90,8 +90,8 @@ def mediapipe_mesh(*, careful: bool) -> Contender:
     from mediapipe.python.solution_base import SolutionBase
 
     from facepin_trainer.labelling.mapping import EYE_CORNERS, VERTEX_COUNT, read_mapping
-    from facepin_trainer.labelling.outline import as_drawn
     from facepin_trainer.labelling.networks import MESH_GRAPH
+    from facepin_trainer.labelling.outline import as_drawn
     from facepin_trainer.labelling.views import Region
 
     graph = SolutionBase(graph_config=MESH_GRAPH, side_inputs={"with_attention": careful})
