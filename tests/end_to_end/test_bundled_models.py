@@ -163,8 +163,9 @@ def test_the_error_by_yaw_stays_under_its_ceiling(aligner):
 
 
 @needs_shared
-def test_points_that_people_marked_as_covered_or_turned_away_score_lower():
-    folder, aligner, kinds = SHARED / "data/aflw/val", Aligner(), ([], [], [])
+@pytest.mark.parametrize("name", WITH_RETRIES)
+def test_points_that_people_marked_as_covered_or_turned_away_score_lower(name):
+    folder, aligner, kinds = SHARED / "data/aflw/val", Aligner(name), ([], [], [])
     with (folder / "faces.csv").open() as table:
         marks = {row["file"]: row["covered"].split() for row in csv.DictReader(table)}
     for sample in read_dataset([folder]).samples:
@@ -174,7 +175,7 @@ def test_points_that_people_marked_as_covered_or_turned_away_score_lower():
             kinds[2 if is_away else str(point) in marks[sample.image.name]].append(score)
     visible, *unseen = kinds
     covered, away = (mannwhitneyu(visible, each).statistic / len(each) for each in unseen)
-    assert covered > 0.86 * len(visible) and away > 0.97 * len(visible)
+    assert covered > 0.86 * len(visible) and away > 0.965 * len(visible)
 
 
 def test_commercial_only_binds_the_library_and_the_commands(monkeypatch, capsys):

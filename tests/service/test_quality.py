@@ -4,6 +4,7 @@ import pytest
 
 from facepin import face_quality
 from facepin.derived.quality import SUGGESTED_LEAST
+from facepin.errors import OptionError
 from sample_face import PHOTO, landmarks
 
 
@@ -60,6 +61,12 @@ def test_covers_come_from_the_point_scores():
     assert quality.eyes_covered.tolist() == [False, True, False]
     assert quality.mouth_covered.tolist() == [False, False, True]
     assert face_quality(PHOTO, landmarks()).eyes_covered is None
+
+
+@pytest.mark.parametrize("scores", ["a", [[1], [1, 1]], np.ones(5), np.full(68, np.nan)])
+def test_unusable_point_scores_are_refused(scores):
+    with pytest.raises(OptionError, match="point_scores"):
+        face_quality(PHOTO, landmarks(), scores)
 
 
 def test_any_face_in_any_picture_has_finite_measures():

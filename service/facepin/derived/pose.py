@@ -4,6 +4,7 @@ A small regressor finds both. `facepin-trainer fit-head` trains it on random vie
 3-D head, which is copyright 2020 USC Institute for Creative Technologies, under the MIT licence.
 """
 
+import math
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -69,14 +70,23 @@ def fit_heads(
     if point_scores is None or not (len(faces) or np.size(point_scores)):
         scores = np.empty((len(faces), 0), np.float32)
     else:
-        scores, wanted = np.array(point_scores, np.float32, order="C"), points.shape[:-1]
-        if scores.shape != wanted:
-            raise OptionError(f"point_scores must have the shape {wanted}, not {scores.shape}")
-        scores = scores.reshape(-1, 68)
+        scores = _checked_scores(point_scores, points.shape[:-1])
     heads = np.zeros((len(faces), kernels.OUTPUTS), np.float32)
     scratch = np.empty((3, max(first.shape)), np.float32)
     kernels.fit_heads(faces, scores, first, second, third, scratch, heads)
     return heads.reshape(*points.shape[:-2], kernels.OUTPUTS)
+
+
+def _checked_scores(point_scores: ArrayLike, wanted: tuple[int, ...]) -> Floats:
+    try:
+        scores = np.array(point_scores, np.float32, order="C")
+    except (TypeError, ValueError):
+        raise OptionError("point_scores must be numbers, such as face.point_scores") from None
+    if scores.shape != wanted:
+        raise OptionError(f"point_scores must have the shape {wanted}, not {scores.shape}")
+    if not math.isfinite(np.vdot(scores, scores)):
+        raise OptionError("some point_scores are not finite numbers")
+    return scores.reshape(-1, 68)
 
 
 def with_mirrored(weights: Mapping[str, Array]) -> Layers:

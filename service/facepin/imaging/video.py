@@ -35,7 +35,8 @@ class Video:
         rate: A constant frame rate that can show each frame at its time.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str) -> None:
+        path = Path(path)
         self._path, self._capture = path, _open(path)
         self._container, times = read_container(path), _packet_times(path)
         self._attempts = len(times) if self._container.has_empty_frames else 1

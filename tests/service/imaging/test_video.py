@@ -33,6 +33,10 @@ def ffmpeg(folder, options, name):
     return folder / name
 
 
+def test_a_path_may_be_a_string(tmp_path):
+    assert len(list(Video(str(record(tmp_path / "clip.mp4"))))) == len(TIMES)
+
+
 @pytest.mark.parametrize("sideways", [False, True])
 @pytest.mark.parametrize("across", [1, -1])
 @pytest.mark.parametrize("down", [1, -1])

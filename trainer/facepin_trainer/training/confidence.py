@@ -33,7 +33,7 @@ _HIDDEN_POINT_WEIGHT = 0.1
 def add_scores(
     model: Model, data: TrainingData, settings: Settings, retries: Retries | None
 ) -> Model:
-    """Adds the confidence head, then `retries`, which go by its score, then the point head."""
+    """Adds the confidence head, and then `retries`, which go by its score."""
     scoring = head_settings(
         settings, trees=settings.judge_trees, occlusion=0.1 if settings.search else 0.4
     )
@@ -44,14 +44,7 @@ def add_scores(
         # Which fits the retries keep depends on the weights, so they are fitted twice.
         for _ in range(2):
             model = _calibrate_retries(model, retries, data, scoring)
-    if not settings.point_judge_trees:
-        return model
-    trees = settings.point_judge_trees * len(model.mean_shape)
-    # A corpus has covers of its own, which are more like real ones than plain blobs are.
-    occlusion = 0.0 if data.training.is_synthetic.all() else 0.7
-    return _add_point_scores(
-        model, data, head_settings(settings, trees=trees, groups=0, occlusion=occlusion)
-    )
+    return model
 
 
 def _add_confidence(model: Model, data: TrainingData, settings: Settings) -> Model:
@@ -115,8 +108,12 @@ def _calibrate_retries(
     return replace(model, calibration=np.stack([model.calibration[0], weights]))
 
 
-def _add_point_scores(model: Model, data: TrainingData, settings: Settings) -> Model:
+def add_point_scores(model: Model, data: TrainingData, settings: Settings) -> Model:
     points = len(model.mean_shape)
+    # A corpus has covers of its own, which are more like real ones than plain blobs are.
+    occlusion = 0.0 if data.training.is_synthetic.all() else 0.7
+    trees = settings.point_judge_trees * points
+    settings = head_settings(settings, trees=trees, groups=0, occlusion=occlusion)
 
     def errors_of(batch: Batch, shapes: Array) -> Array:
         is_hidden = batch.views.hidden[batch.placed.views] > 0.5

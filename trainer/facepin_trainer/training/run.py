@@ -26,7 +26,7 @@ from facepin_trainer.evaluation import metrics
 from facepin_trainer.evaluation.evaluate import evaluate
 from facepin_trainer.synthesis.corpus import read_corpus
 from facepin_trainer.training.checkpoint import Checkpoint
-from facepin_trainer.training.confidence import add_scores
+from facepin_trainer.training.confidence import add_point_scores, add_scores
 from facepin_trainer.training.loop import first_stages, grow_cascade
 from facepin_trainer.training.memory import estimate_bytes, require_memory
 from facepin_trainer.training.pupils import add_pupils
@@ -80,6 +80,12 @@ def train(
         _say("Learning to score fits.")
         retries = search or (face_retries(settings) if model.network and data.scheme else None)
         model = replace(add_scores(model, data, settings, retries), card=card)
+        if settings.point_judge_trees:
+            # Only a corpus says which points are covered.
+            marked = (
+                replace(data, training=extra, held_out=None) if sources.corpora and extra else data
+            )
+            model = add_point_scores(model, marked, settings)
         if sources.corpora:
             model = add_pupils(model, extra or data.training, settings)
         if data.held_out and not search:
