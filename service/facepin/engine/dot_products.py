@@ -66,7 +66,8 @@ def _emit_tile(registers: int, context: Any, builder: Any, signature: Any, args:
     index = context.get_value_type(types.intp)
 
     def read(array: Any, at: Any, kind: Any) -> Any:
-        return builder.load(address_of(context, builder, *array, at, kind), align=1, typ=kind)
+        pointer = address_of(context, builder, array[0], array[1], at, kind)
+        return builder.load(pointer, align=1, typ=kind)
 
     rows, row_step, quads = cgutils.unpack_tuple(builder, args[2])
     starts = [read(corners, index(pixel), index) for pixel in range(PIXELS)]
