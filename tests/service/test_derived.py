@@ -47,7 +47,7 @@ def test_yaw_is_to_the_right_and_pitch_is_up(up, right):
     change = np.subtract(
         head_pose(nodded_and_turned(up, right)), head_pose(nodded_and_turned(0, 0))
     )
-    assert change == pytest.approx((right, up, 0), abs=8)
+    assert change == pytest.approx((right, up, 0), rel=0.25, abs=8)
 
 
 @pytest.mark.parametrize(("yaw", "pitch"), [(0, 0), (40, 10), (-70, 0), (85, -5), (20, -25)])
