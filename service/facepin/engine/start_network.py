@@ -8,7 +8,7 @@ from numba import types
 
 from facepin.engine import dot_products
 from facepin.engine.features import NOISE_VARIANCE
-from facepin.engine.jit import F2, IMAGE, compiled
+from facepin.engine.jit import F2, IMAGE, compiled, compiled_on_first_use
 from facepin.engine.layers import PACKED_LAYERS, PackedLayers, pack_layers, run_layers
 from facepin.engine.network_graph import NETWORK_INPUT, NETWORK_OUTPUT, graph_of
 from facepin.engine.onnx import open_session
@@ -133,7 +133,7 @@ def cut_crops(image: Pixels, transforms: Floats, span: float, crops: Floats) -> 
             store(crops, first, (load(crops, first) - splat(mean)) * splat(gain))
 
 
-@compiled((IMAGE, F2, types.int64, types.float32, PACKED_LAYERS, F2))
+@compiled_on_first_use((IMAGE, F2, types.int64, types.float32, PACKED_LAYERS, F2))
 def _run_network(
     image: Pixels, transforms: Floats, size: int, span: float, packed: Any, answers: Floats
 ) -> None:

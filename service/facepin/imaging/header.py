@@ -48,8 +48,11 @@ class Header:
 
     def decoding_seconds(self, file_bytes: int) -> float:
         """An estimate of the CPU time of decoding once."""
-        pixel, byte = _NANOSECONDS_PER_PIXEL_AND_FILE_BYTE.get(self.format, _OTHER_NANOSECONDS)
+        pixel, byte = self._nanoseconds_per_pixel_and_file_byte()
         return (self.width * self.height * pixel + file_bytes * byte) * 1e-9
+
+    def _nanoseconds_per_pixel_and_file_byte(self) -> tuple[float, float]:
+        return _NANOSECONDS_PER_PIXEL_AND_FILE_BYTE.get(self.format, _OTHER_NANOSECONDS)
 
 
 def check_size(width: int, height: int, limits: ImageLimits) -> None:

@@ -84,9 +84,8 @@ class JpegHeader(Header):
         turning = 0 if self.orientation == 1 else 2 * output
         return self.width * self.height * (output + max(coefficients + cmyk, turning))
 
-    def decoding_seconds(self, file_bytes: int) -> float:
-        pixel, byte = _NANOSECONDS_PER_PIXEL_AND_FILE_BYTE[self.single_scan]
-        return (self.width * self.height * pixel + file_bytes * byte) * 1e-9
+    def _nanoseconds_per_pixel_and_file_byte(self) -> tuple[float, float]:
+        return _NANOSECONDS_PER_PIXEL_AND_FILE_BYTE[self.single_scan]
 
 
 def read_jpeg_header(data: bytes, limits: ImageLimits) -> JpegHeader:

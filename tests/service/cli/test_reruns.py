@@ -140,26 +140,27 @@ def test_resume_redoes_an_image_whose_file_or_boxes_changed(facepin, photos, rea
     assert Path(out).read_text() == facepin(f"{ALL} --format {Path(out).suffix[1:]}")[1]
 
 
+def assert_refused_with(facepin, command, other, cause):
+    facepin(command)
+    before = everything()
+    status, _, err = facepin(f"{command} {other}")
+    assert status == 1 and cause in err
+    assert everything() == before
+
+
 @either_format
 @pytest.mark.parametrize("other", ["--size 64", "--template ffhq", "--margin 0.2"])
 def test_resume_does_not_add_to_results_of_other_options(facepin, out, other):
     command = f"{ALL} --out {out} --crops crops --resume"
-    facepin(command)
-    before = everything()
-    status, _, err = facepin(f"{command} {other}")
-    assert status == 1 and "other options" in err
-    assert everything() == before
+    assert_refused_with(facepin, command, other, "other options")
 
 
 @either_format
 @pytest.mark.parametrize("other", ["--threshold 0.5", "--rotations", "--min-score 0.001"])
 def test_resume_notices_options_that_leave_the_first_results_alike(facepin, out, other):
     command = f"align photos --model face68-open --out {out} --resume"
-    facepin(command)
-    before = everything()
-    status, _, err = facepin(f"{command} {other}")
-    assert status == 1 and f"other options ({other.split()[0][2:].replace('-', '_')})" in err
-    assert everything() == before
+    cause = f"other options ({other.split()[0][2:].replace('-', '_')})"
+    assert_refused_with(facepin, command, other, cause)
 
 
 def test_resume_redoes_a_result_that_was_kept_from_other_options(facepin, photos, reading):

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +90,7 @@ def _quantised(
     answers = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, None)
     graph = helper.make_graph(nodes, "detector", [channels], [answers], constants)
     runs = typical.reshape(*typical.shape[:2], -1, run).transpose(0, 3, 1, 2)
-    return onnx.load_model_from_string(_as_int8(graph, [np.ascontiguousarray(runs)]))
+    return _as_int8(graph, np.ascontiguousarray(runs))
 
 
 def _layer_nodes(
@@ -116,13 +116,13 @@ def _layer_nodes(
     return nodes, constants, flowing
 
 
-def _as_int8(graph: GraphProto, calibration: Iterable[Floats]) -> bytes:
-    """A float graph of one input as an int8 model. `calibration` is batches of typical input."""
+def _as_int8(graph: GraphProto, typical: Floats) -> onnx.ModelProto:
+    """A float graph of one input as an int8 model, whose scales suit the `typical` batch."""
     import_onnxruntime()
     from onnxruntime import quantization
 
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    feeds = ({graph.input[0].name: batch} for batch in calibration)
+    feeds = iter([{graph.input[0].name: typical}])
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> dict[str, Floats] | None:
@@ -145,7 +145,7 @@ def _as_int8(graph: GraphProto, calibration: Iterable[Floats]) -> bytes:
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
             )
-            return path.read_bytes()
+            return onnx.load(path)
     finally:
         logging.disable(logging.NOTSET)
 
