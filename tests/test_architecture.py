@@ -30,9 +30,8 @@ LAYERS = {
         "datasets",
         "checks evaluation labelling training.settings",
         "augment",
-        "synthesis",
         "training",
-        "detector export head importers",
+        "bundled export importers",
         "cli",
         "__main__",
     ],
@@ -89,7 +88,7 @@ def test_each_part_imports_only_from_the_layers_below(package):
         ("facepin", ("argparse",), ("cli",)),
         ("facepin", ("numba",), ("engine", "derived", "detection", "tracking.flow")),
         ("facepin_trainer", WEB, ()),
-        ("facepin_trainer", ("argparse",), ("cli", "labelling.refit")),
+        ("facepin_trainer", ("argparse",), ("cli", "bundled.mapping.refit")),
     ],
 )
 def test_libraries_stay_where_they_belong(package, forbidden, apart_from):

@@ -5,8 +5,8 @@ import safetensors.numpy
 from facepin.derived import kernels, landmarks_3d
 from facepin.derived.pose import fit_heads, with_mirrored
 from facepin.schemes import MIRRORED_ORDER
+from facepin_trainer.bundled.head.views import adapted, random_views, read_head
 from facepin_trainer.cli import main
-from facepin_trainer.head.views import adapted, random_views, read_head
 from sample_face import landmarks
 from support import SHARED, needs_shared
 

@@ -10,14 +10,14 @@ from facepin import Aligner, eye_openings, read_image
 from facepin.geometry import as_complex
 from facepin.io.pts import format_pts
 from facepin.schemes import IBUG68
+from facepin_trainer.augment.corpus import FACE_SIDE, FILE_NAME, MIDDLE, read_corpus
+from facepin_trainer.bundled.synthesis.occluders import Occluders, Wig
 from facepin_trainer.cli import main
 from facepin_trainer.labelling.consensus import agree_on_meshes
 from facepin_trainer.labelling.details import Details
 from facepin_trainer.labelling.hair import with_hair
 from facepin_trainer.labelling.mapping import read_mapping
 from facepin_trainer.labelling.visibility import covered, turned_away
-from facepin_trainer.synthesis.corpus import FACE_SIDE, FILE_NAME, MIDDLE, read_corpus
-from facepin_trainer.synthesis.occluders import Occluders, Wig
 from support import ROOT, SAMPLE_BOX, SAMPLE_PHOTO
 from toy_data import trainer
 

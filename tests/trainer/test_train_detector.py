@@ -7,12 +7,12 @@ from facepin.detection import two_stage
 from facepin.detection.two_stage import CELL, CELL_CENTRE, CROP_SIZE, CROP_SPAN, squares
 from facepin.engine.onnx import open_session
 from facepin.geometry import as_complex, overlaps
+from facepin_trainer.augment.corpus import FILE_NAME, RECORD, SIDE
+from facepin_trainer.bundled.detector.examples import Examples, Material
+from facepin_trainer.bundled.detector.pictures import stored_pictures
+from facepin_trainer.bundled.detector.places import PLACE, labelled_faces
+from facepin_trainer.bundled.detector.searching import find_mistakes, label_crop, label_scene
 from facepin_trainer.cli import main
-from facepin_trainer.detector.examples import Examples, Material
-from facepin_trainer.detector.pictures import stored_pictures
-from facepin_trainer.detector.places import PLACE, labelled_faces
-from facepin_trainer.detector.searching import find_mistakes, label_crop, label_scene
-from facepin_trainer.synthesis.corpus import FILE_NAME, RECORD, SIDE
 from sample_face import PHOTO, landmarks
 
 GREY = cv2.cvtColor(PHOTO, cv2.COLOR_RGB2GRAY)
@@ -129,7 +129,7 @@ def test_the_command_makes_a_detector_and_resumes(command, tmp_path):
 
 def test_the_graphs_answer_as_the_networks_do():
     torch = pytest.importorskip("torch")
-    from facepin_trainer.detector import graphs, networks
+    from facepin_trainer.bundled.detector import graphs, networks
 
     torch.manual_seed(0)
     pictures = np.ascontiguousarray(GREY[:192, :480].reshape(4, CROP_SIZE, -1)[..., 200:248])

@@ -36,9 +36,9 @@ def run(args: argparse.Namespace) -> int:
 
     from facepin.derived.points import as_68_points
     from facepin.io.atomic import replacing
+    from facepin_trainer.bundled.head.regressor import train_regressor
+    from facepin_trainer.bundled.head.views import adapted, read_head
     from facepin_trainer.datasets import read_dataset
-    from facepin_trainer.head.regressor import train_regressor
-    from facepin_trainer.head.views import adapted, read_head
 
     if args.out.suffix != ".safetensors":
         raise OptionError(f"--out {args.out}: end the name in .safetensors")

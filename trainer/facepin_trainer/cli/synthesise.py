@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from facepin_trainer.synthesis.run import synthesise
+    from facepin_trainer.bundled.synthesis.run import synthesise
 
     if args.variants < 1:
         raise OptionError("--variants must be at least 1")

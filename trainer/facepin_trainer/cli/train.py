@@ -75,8 +75,8 @@ def run(args: Namespace) -> int:
     checked(PRESETS[preset] | chosen)
 
     from facepin.io.tables import read_rows
+    from facepin_trainer.augment.corpus import is_corpus
     from facepin_trainer.checks.checking import require_usable
-    from facepin_trainer.synthesis.corpus import is_corpus
     from facepin_trainer.training.run import train
     from facepin_trainer.training.sources import Sources
 

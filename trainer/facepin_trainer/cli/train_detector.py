@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from facepin.errors import MissingExtraError, OptionError, first_problem
+from facepin_trainer.bundled.detector.settings import DetectorSettings
 from facepin_trainer.cli.config import read_config, take_terms
-from facepin_trainer.detector.settings import DetectorSettings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -59,8 +59,8 @@ def run(args: Namespace) -> int:
         raise MissingExtraError("Training a detector", "network")
 
     from facepin.detection.two_stage import TwoStage
-    from facepin_trainer.detector.run import train_detector
-    from facepin_trainer.detector.sources import Sources
+    from facepin_trainer.bundled.detector.run import train_detector
+    from facepin_trainer.bundled.detector.sources import Sources
     from facepin_trainer.labelling.networks import MediaPipeNetworks
 
     if not args.out.parent.is_dir():

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 
 from facepin.errors import LimitError
+from facepin_trainer.augment.corpus import RECORD
 from facepin_trainer.augment.crop_cache import CROP_REACH, NATIVE_SLACK
-from facepin_trainer.synthesis.corpus import RECORD
 from facepin_trainer.training.settings import Settings
 
 _PROGRAM = 400e6

@@ -18,13 +18,13 @@ from facepin.model.bundled import SUFFIX
 from facepin.model.card import ModelCard
 from facepin.model.container import is_model_file
 from facepin.model.file import write_model
+from facepin_trainer.augment.corpus import read_corpus
 from facepin_trainer.augment.crop_cache import CropCache, extent_of
 from facepin_trainer.augment.data import TrainingData
 from facepin_trainer.checks.mirroring import infer_mirror_pairs
 from facepin_trainer.datasets import Dataset
 from facepin_trainer.evaluation import metrics
 from facepin_trainer.evaluation.evaluate import evaluate
-from facepin_trainer.synthesis.corpus import read_corpus
 from facepin_trainer.training.checkpoint import Checkpoint
 from facepin_trainer.training.confidence import add_point_scores, add_scores
 from facepin_trainer.training.loop import first_stages, grow_cascade

@@ -10,7 +10,7 @@ import torch
 
 from facepin.derived import kernels
 from facepin.geometry import Array
-from facepin_trainer.head.views import Head, random_views
+from facepin_trainer.bundled.head.views import Head, random_views
 from facepin_trainer.training.network.optimise import DEVICE, optimise
 
 _WIDTH, _BATCH = 96, 512

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from facepin.detection.two_stage import BLANK, PROPOSAL_OUTPUTS, REFINEMENT_OUTPUTS
 from facepin.geometry import Array, Pixels
 from facepin.threads import usable_cpus
-from facepin_trainer.detector import graphs
-from facepin_trainer.detector.examples import Batch, Examples
+from facepin_trainer.bundled.detector import graphs
+from facepin_trainer.bundled.detector.examples import Batch, Examples
 from facepin_trainer.training.network.layers import LayerSize, as_array, stack
 from facepin_trainer.training.network.optimise import DEVICE, load_weights, optimise
 from facepin_trainer.training.network.quantise import Convolution, Head

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from facepin.detection.two_stage import BLANK
 from facepin.engine.jit import compiled
 from facepin.geometry import Array, Floats, Pixels
-from facepin_trainer.detector.pictures import Pictures
+from facepin_trainer.bundled.detector.pictures import Pictures
 
 _PASTE = np.dtype(
     [

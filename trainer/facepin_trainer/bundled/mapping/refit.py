@@ -1,15 +1,15 @@
-"""Refit mapping.json: python -m facepin_trainer.labelling.refit FOLDER_OF_WEBMORPH_FACES"""
+"""Refit mapping.json: python -m facepin_trainer.bundled.mapping.refit FOLDER_OF_WEBMORPH_FACES"""
 
 import argparse
 from pathlib import Path
 
 from facepin.imaging import read_image
+from facepin_trainer.bundled.mapping.fitting import Example, examples_of, fit_mapping
+from facepin_trainer.bundled.mapping.webmorph import WEBMORPH_POINTS
 from facepin_trainer.datasets import DatasetError, read_dataset
-from facepin_trainer.labelling.fitting import Example, examples_of, fit_mapping
 from facepin_trainer.labelling.mapping import FITTED_MAPPING, write_mapping
 from facepin_trainer.labelling.networks import MediaPipeNetworks
 from facepin_trainer.labelling.views import Networks, find_views
-from facepin_trainer.labelling.webmorph import WEBMORPH_POINTS
 
 
 def read_examples(folder: Path, networks: Networks) -> list[list[Example]]:

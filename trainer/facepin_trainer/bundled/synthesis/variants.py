@@ -6,6 +6,17 @@ import numpy as np
 from facepin.geometry import Array, Pixels, as_complex
 from facepin.imaging.resample import resample
 from facepin_trainer.augment.augmenter import Rng
+from facepin_trainer.augment.corpus import FACE_SIDE, MIDDLE, SIDE
+from facepin_trainer.bundled.synthesis.occluders import Occluders
+from facepin_trainer.bundled.synthesis.turning import (
+    build_head,
+    draw_head,
+    fill_lips,
+    in_head_frame,
+    of_the_skin,
+    shut_eyes,
+    turned,
+)
 from facepin_trainer.labelling.details import Details
 from facepin_trainer.labelling.mapping import (
     EYE_CORNERS,
@@ -15,17 +26,6 @@ from facepin_trainer.labelling.mapping import (
     read_mapping,
 )
 from facepin_trainer.labelling.visibility import turned_away
-from facepin_trainer.synthesis.corpus import FACE_SIDE, MIDDLE, SIDE
-from facepin_trainer.synthesis.occluders import Occluders
-from facepin_trainer.synthesis.turning import (
-    build_head,
-    draw_head,
-    fill_lips,
-    in_head_frame,
-    of_the_skin,
-    shut_eyes,
-    turned,
-)
 
 # Shares of the pictures that are not as they were.
 _BLINKING, _FULL_LIPS, _NO_FACE, _SMALL = 0.16, 0.45, 0.04, 0.15

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from facepin.geometry import Array
+from facepin_trainer.bundled.mapping.webmorph import to_68_points
 from facepin_trainer.labelling.mapping import (
     VERTEX_COUNT,
     Mapping,
@@ -15,7 +16,6 @@ from facepin_trainer.labelling.mapping import (
     mirror_points,
     mirror_vertices,
 )
-from facepin_trainer.labelling.webmorph import to_68_points
 
 _NOSE_TIP = 4
 _INNER_MOUTH_CORNERS = [78, 308]

@@ -16,9 +16,9 @@ from facepin.detection.two_stage import (
     REFINEMENT_OUTPUTS,
 )
 from facepin.geometry import Array, Floats, Pixels, as_pairs
-from facepin_trainer.detector.canvases import Canvases
-from facepin_trainer.detector.pictures import Pictures
-from facepin_trainer.detector.places import OTHER_WAY_UP, places
+from facepin_trainer.bundled.detector.canvases import Canvases
+from facepin_trainer.bundled.detector.pictures import Pictures
+from facepin_trainer.bundled.detector.places import OTHER_WAY_UP, places
 
 _CELLS = 6  # across a canvas of the proposal network
 _QUARTERS = CELL * _CELLS / 4 * np.array([1 + 1j, 3 + 1j, 1 + 3j, 3 + 3j])

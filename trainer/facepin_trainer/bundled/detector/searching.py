@@ -10,7 +10,7 @@ from facepin.detection.pyramid import rescale
 from facepin.detection.two_stage import Look, TwoStage, distinct, probabilities, pyramid
 from facepin.geometry import Array, Pixels, as_matrix
 from facepin.imaging.resample import resample
-from facepin_trainer.detector.places import PROFILE_SHARE, places, shows_any
+from facepin_trainer.bundled.detector.places import PROFILE_SHARE, places, shows_any
 
 SecondOpinion = Callable[[Pixels], float]
 """The probability that a square RGB picture has a face in its middle, about a third as high."""

@@ -13,8 +13,8 @@ from facepin.errors import OptionError
 from facepin.geometry import Array, Pixels
 from facepin.imaging import read_image
 from facepin.io.paths import find_images
-from facepin_trainer.detector.places import PROFILE_SHARE, labelled_faces
-from facepin_trainer.synthesis.corpus import photo_key, read_corpus
+from facepin_trainer.augment.corpus import photo_key, read_corpus
+from facepin_trainer.bundled.detector.places import PROFILE_SHARE, labelled_faces
 
 _LONGEST_SCENE_SIDE, _LONGEST_CROP_SIDE = 1024, 112
 _SYNTHETIC_SHARE = 0.3  # how often a turned or covered picture is drawn, beside a real one

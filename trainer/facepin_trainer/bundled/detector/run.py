@@ -14,18 +14,18 @@ from facepin.detection.two_stage import DetectorHeader, TwoStage
 from facepin.geometry import Array
 from facepin.io.atomic import replacing
 from facepin.model.card import ModelCard
-from facepin_trainer.detector.examples import Examples, Material
-from facepin_trainer.detector.networks import Lesson, train_proposer, train_refiner
-from facepin_trainer.detector.pictures import stored_pictures
-from facepin_trainer.detector.places import PLACE
-from facepin_trainer.detector.searching import (
+from facepin_trainer.bundled.detector.examples import Examples, Material
+from facepin_trainer.bundled.detector.networks import Lesson, train_proposer, train_refiner
+from facepin_trainer.bundled.detector.pictures import stored_pictures
+from facepin_trainer.bundled.detector.places import PLACE
+from facepin_trainer.bundled.detector.searching import (
     SecondOpinion,
     find_mistakes,
     label_crop,
     label_scene,
 )
-from facepin_trainer.detector.settings import DetectorSettings
-from facepin_trainer.detector.sources import Sources
+from facepin_trainer.bundled.detector.settings import DetectorSettings
+from facepin_trainer.bundled.detector.sources import Sources
 
 _CROP_SHARE = 1.5  # Crops without labels are the hard faces, so each is drawn more often.
 

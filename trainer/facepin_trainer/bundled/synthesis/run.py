@@ -11,11 +11,11 @@ from facepin.errors import OptionError
 from facepin.geometry import as_complex
 from facepin.imaging import find_images, read_image
 from facepin.threads import map_in_order
+from facepin_trainer.augment.corpus import FILE_NAME, RECORD, SIDE, photo_key
+from facepin_trainer.bundled.synthesis.occluders import Occluders, Wig
+from facepin_trainer.bundled.synthesis.turning import triangulate
+from facepin_trainer.bundled.synthesis.variants import Variants
 from facepin_trainer.labelling.details import SUFFIX, Details
-from facepin_trainer.synthesis.corpus import FILE_NAME, RECORD, SIDE, photo_key
-from facepin_trainer.synthesis.occluders import Occluders, Wig
-from facepin_trainer.synthesis.turning import triangulate
-from facepin_trainer.synthesis.variants import Variants
 
 _MESHES_IN_A_MEAN, _PHOTOS_TO_TRY_FOR_WIGS = 200, 6000
 
