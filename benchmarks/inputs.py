@@ -11,9 +11,9 @@ import numpy as np
 
 from context import Run
 from facepin import Detector, read_image
+from facepin.batch.box_table import read_box_table
 from facepin.geometry import Array, Pixels, overlaps
 from facepin.imaging.video import Video
-from facepin.io.box_table import read_box_table
 from facepin_trainer.evaluation import metrics
 from facepin_trainer.shapes import mean_of_present
 from peers.faces import Faces, read_faces

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     )
     from facepin.derived.crops import Crop, crop_faces
     from facepin.detection import Detections, Detector
+    from facepin.drawing import draw_faces
     from facepin.errors import FacepinError
     from facepin.finding import find_faces
     from facepin.imaging import decode_image, read_image
-    from facepin.imaging.draw import draw_faces
     from facepin.tracking import TrackedFace, Tracker
 
 __all__ = [
@@ -57,7 +57,7 @@ _MODULES = {
         "landmarks_3d",
     ),
     "detection": ("Detections", "Detector"),
-    "imaging.draw": ("draw_faces",),
+    "drawing": ("draw_faces",),
     "errors": ("FacepinError",),
     "finding": ("find_faces",),
     "imaging": ("decode_image", "read_image"),

@@ -12,9 +12,9 @@ from PIL import Image
 from websockets.sync.client import connect
 
 from facepin import Aligner, Detector, Tracker, cli, find_faces, read_image
+from facepin.batch.box_table import read_box_table
 from facepin.batch.job import JobOptions
 from facepin.imaging.video import Video
-from facepin.io.box_table import read_box_table
 from facepin.pipeline.options import AlignOptions
 from facepin_trainer import cli as trainer_cli
 from facepin_trainer.datasets import ReadOptions, read_dataset

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from facepin.io.box_table import boxes_of, images_named, read_box_table
+from facepin.batch.box_table import boxes_of, images_named, read_box_table
 from facepin.io.paths import ImageIndex, find_images
 from facepin.io.tables import TableError, csv_line, read_rows
 

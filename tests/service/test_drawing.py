@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from facepin.aligner import Face
-from facepin.imaging.draw import draw_faces
+from facepin.drawing import draw_faces
 from facepin.threads import map_in_order
 from facepin.tracking import TrackedFace
 from sample_face import PHOTO, landmarks

@@ -7,8 +7,8 @@ import pytest
 from pydantic import TypeAdapter
 
 from facepin.aligner import Aligner
+from facepin.batch.records import CsvFormat
 from facepin.errors import OptionError
-from facepin.io.records import CsvFormat
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.pipeline import Pipeline
 from facepin.pipeline.result import Alignment, offered_includes, to_json

@@ -16,16 +16,16 @@ import orjson
 import pyarrow as pa
 from pyarrow import fs
 
+from facepin.batch.box_table import BoxTable, boxes_of
 from facepin.batch.job import FileAligner, JobOptions, file_result
 from facepin.batch.outputs import Destinations, crop_name, cut_crops, mirrored_stems
+from facepin.batch.parquet import ResultFolder, row_schema
+from facepin.batch.store import Folder
 from facepin.derived import require_ibug68
 from facepin.derived.crops import Framing
 from facepin.errors import FacepinError, OptionError
 from facepin.io.atomic import exclusive
-from facepin.io.box_table import BoxTable, boxes_of
-from facepin.io.parquet import ResultFolder, row_schema
 from facepin.io.paths import find_images, is_image_path
-from facepin.io.store import Folder
 from facepin.pipeline.result import FileResult
 
 _TASK_SCHEMA = pa.schema(

@@ -11,8 +11,8 @@ from pathlib import Path
 from facepin.aligner import Aligner
 from facepin.derived import require_ibug68
 from facepin.derived.crops import Framing
+from facepin.drawing import draw_faces
 from facepin.errors import OptionError
-from facepin.imaging.draw import draw_faces
 from facepin.imaging.encode import FORMATS, encode_image, format_of
 from facepin.io.atomic import write_atomically
 from facepin.io.paths import IMAGE_SUFFIXES, absolute, printable

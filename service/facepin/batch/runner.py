@@ -11,14 +11,14 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
+from facepin.batch.box_table import boxes_of, images_named, read_box_table
 from facepin.batch.job import Corners, FileAligner, file_result
 from facepin.batch.outputs import Destinations, ImageOutputs
+from facepin.batch.records import Record, RecordFormat
+from facepin.batch.result_file import ResultFile, opened
 from facepin.errors import FacepinError, OptionError
 from facepin.io.atomic import exclusive, is_stream
-from facepin.io.box_table import boxes_of, images_named, read_box_table
 from facepin.io.paths import absolute, find_images
-from facepin.io.records import Record, RecordFormat
-from facepin.io.result_file import ResultFile, opened
 from facepin.pipeline.boxes import BoxFormat, corners_of
 from facepin.pipeline.result import FileResult
 from facepin.threads import Item, Outcome, map_in_order

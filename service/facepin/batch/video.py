@@ -5,12 +5,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from facepin.batch.records import RecordFormat
+from facepin.batch.result_file import written_whole
+from facepin.drawing import draw_faces
 from facepin.errors import OptionError
-from facepin.imaging.draw import draw_faces
 from facepin.imaging.video import Video, VideoError, recording
 from facepin.io.atomic import exclusive, replacing
-from facepin.io.records import RecordFormat
-from facepin.io.result_file import written_whole
 from facepin.pipeline.options import TrackOptions
 from facepin.pipeline.pipeline import Pipeline
 from facepin.pipeline.result import FrameResult

@@ -48,9 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from facepin.batch.job import FileAligner
     from facepin.batch.outputs import Destinations
+    from facepin.batch.records import format_of
     from facepin.batch.runner import Runner, list_images
     from facepin.derived.crops import Framing
-    from facepin.io.records import format_of
 
     pts_folder, out = (args.out, None) if args.format == "pts" else (None, args.out)
     if args.format == "pts" and not pts_folder:

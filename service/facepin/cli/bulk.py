@@ -29,10 +29,10 @@ def run(args: argparse.Namespace) -> int:
         raise MissingExtraError("facepin bulk", "ray")
     from tqdm import tqdm
 
+    from facepin.batch.box_table import read_box_table
     from facepin.batch.bulk import BulkJob, alone_in
     from facepin.batch.ray_session import ray_session
     from facepin.derived.crops import Framing
-    from facepin.io.box_table import read_box_table
     from facepin.threads import usable_cpus
 
     options, framing = read_job(args), Framing(args.template, args.size, args.margin)

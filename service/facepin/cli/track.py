@@ -34,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from facepin.batch.job import FileAligner
+    from facepin.batch.records import format_of
     from facepin.batch.video import track_video
     from facepin.imaging.video import Video
-    from facepin.io.records import format_of
     from facepin.pipeline.options import TrackOptions
 
     check_not_input("--out", args.out, args.video)

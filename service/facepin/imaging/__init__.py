@@ -1,13 +1,13 @@
 """Bytes to upright 8-bit pixels: the one way that the service, CLI and trainer read images."""
 
 from facepin.imaging.decode import DecodedImage, decode_image, read_header, read_image
-from facepin.imaging.header import Header, ImageLimits
+from facepin.imaging.header import ImageHeader, ImageLimits
 from facepin.io.paths import IMAGE_SUFFIXES, find_images
 
 __all__ = [
     "IMAGE_SUFFIXES",
     "DecodedImage",
-    "Header",
+    "ImageHeader",
     "ImageLimits",
     "decode_image",
     "find_images",

@@ -9,7 +9,7 @@ import numpy as np
 from facepin.errors import ImageError, LimitError, UnsupportedImageError
 from facepin.geometry import Array, Pixels
 from facepin.imaging.colour import convert_to_srgb
-from facepin.imaging.header import DEFAULT_LIMITS, Header, ImageLimits, damaged
+from facepin.imaging.header import DEFAULT_LIMITS, ImageHeader, ImageLimits, damaged
 from facepin.imaging.jpeg import JpegHeader, decode_jpeg, read_jpeg_header
 from facepin.imaging.orientation import upright_copy, upright_view
 from facepin.imaging.other_formats import TURNED_BY_DECODER, decode_other, read_other_header
@@ -57,7 +57,7 @@ class DecodedImage:
     orientation: int
 
 
-def read_header(data: bytes, limits: ImageLimits = DEFAULT_LIMITS) -> Header:
+def read_header(data: bytes, limits: ImageLimits = DEFAULT_LIMITS) -> ImageHeader:
     """The format, upright size and orientation of an image, without decoding its pixels.
 
     Args:
@@ -75,7 +75,7 @@ def decode_image(
     *,
     colour: bool = False,
     limits: ImageLimits = DEFAULT_LIMITS,
-    header: Header | None = None,
+    header: ImageHeader | None = None,
     windows: Array | None = None,
 ) -> DecodedImage:
     """Decode an image to upright 8-bit pixels, as a viewer shows it on a white page.

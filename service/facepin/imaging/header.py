@@ -27,7 +27,7 @@ _OTHER_NANOSECONDS = (15, 8)
 
 
 @dataclass(frozen=True, slots=True)
-class Header:
+class ImageHeader:
     """`width` and `height` are those of the upright image."""
 
     format: str

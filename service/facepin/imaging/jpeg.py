@@ -16,7 +16,7 @@ import simplejpeg
 
 from facepin.errors import LimitError, UnsupportedImageError
 from facepin.geometry import Array, Pixels
-from facepin.imaging.header import Header, ImageLimits, check_size, damaged
+from facepin.imaging.header import ImageHeader, ImageLimits, check_size, damaged
 from facepin.imaging.orientation import exif_orientation, stored_rows, turned_size
 from facepin.imaging.other_formats import decode_other
 
@@ -45,7 +45,7 @@ _RARE_SAMPLING = "subsampling"  # In simplejpeg's error for a layout that only P
 
 
 @dataclass(frozen=True, slots=True)
-class JpegHeader(Header):
+class JpegHeader(ImageHeader):
     """The segments that decoding needs, freed of the harmless faults that libjpeg warns of.
 
     libjpeg reports only its first warning, so a harmless one would hide a later, serious one.

@@ -33,7 +33,7 @@ from facepin.errors import (
 from facepin.geometry import Array, Pixels
 from facepin.imaging.bands import bands
 from facepin.imaging.colour import MAX_PROFILE_BYTES, profile_of_primaries
-from facepin.imaging.header import Header, ImageLimits, check_size, damaged
+from facepin.imaging.header import ImageHeader, ImageLimits, check_size, damaged
 from facepin.imaging.orientation import (
     ORIENTATION_TAG,
     turned_size,
@@ -74,7 +74,7 @@ _HEIF_METADATA_BYTES = 2**16
 AvifImagePlugin.DEFAULT_MAX_THREADS = 1
 
 
-def read_other_header(data: bytes, format_name: str, limits: ImageLimits) -> Header:
+def read_other_header(data: bytes, format_name: str, limits: ImageLimits) -> ImageHeader:
     """The header of an image of that format, checked against `limits`."""
     profile = b""
     if format_name == "PNG":  # Pillow would decode all the pixels to reach EXIF that follows them.
@@ -90,7 +90,7 @@ def read_other_header(data: bytes, format_name: str, limits: ImageLimits) -> Hea
         if isinstance(embedded := image.info.get("icc_profile"), bytes):
             profile = embedded or profile
         size, stored = turned_size(*image.size, turn), _pixel_bytes(image, data)
-        return Header(format_name, *size, orientation, profile=profile, pixel_bytes=stored)
+        return ImageHeader(format_name, *size, orientation, profile=profile, pixel_bytes=stored)
 
 
 def decode_other(data: bytes, format_name: str, colour: bool) -> Pixels:

@@ -12,7 +12,7 @@ from facepin.detection import DEFAULT_DETECTOR, Detector
 from facepin.detection.search import Check
 from facepin.errors import FacepinError, OptionError
 from facepin.geometry import Array, Floats, Pixels, checked_image
-from facepin.imaging import Header, ImageLimits, decode_image, read_header
+from facepin.imaging import ImageHeader, ImageLimits, decode_image, read_header
 from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.options import CommonOptions
 from facepin.pipeline.result import INCLUDES
@@ -36,11 +36,11 @@ def open_detector(name: str | None, commercial_only: bool | None = None) -> Dete
     return Detector(name or DEFAULT_DETECTOR, commercial_only=commercial_only)
 
 
-def header_of(image: bytes | Pixels, limits: ImageLimits = DEFAULT_LIMITS) -> Header:
+def header_of(image: bytes | Pixels, limits: ImageLimits = DEFAULT_LIMITS) -> ImageHeader:
     if isinstance(image, bytes):
         return read_header(image, limits)
     height, width, _ = checked_image(image).shape
-    return Header("array", width, height, 1)
+    return ImageHeader("array", width, height, 1)
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ class LazyImage:
     """
 
     data: bytes | Pixels
-    header: Header
+    header: ImageHeader
     limits: ImageLimits = DEFAULT_LIMITS
     watch: Stopwatch = field(default_factory=Stopwatch)
     check: Check | None = None

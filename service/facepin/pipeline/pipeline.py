@@ -9,7 +9,7 @@ from facepin.detection import Detector
 from facepin.detection.search import Check
 from facepin.errors import LimitError, ModelError, UnknownModelError, excerpt
 from facepin.geometry import Array, Pixels
-from facepin.imaging import Header, ImageLimits
+from facepin.imaging import ImageHeader, ImageLimits
 from facepin.imaging.encode import BYTES_PER_PIXEL, SECONDS_PER_PIXEL, Format
 from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.boxes import pixel_corners
@@ -32,7 +32,7 @@ class Job:
     """A request that has passed the checks that need no pixels, and an estimate of its cost."""
 
     data: bytes | Pixels
-    header: Header
+    header: ImageHeader
     options: AlignOptions
     aligner: Aligner
     boxes: Array | None

@@ -17,7 +17,7 @@ from facepin import derived
 from facepin.aligner import Aligner, Fits
 from facepin.derived import kernels, pose, quality
 from facepin.geometry import Array, Floats, Pixels
-from facepin.imaging import Header
+from facepin.imaging import ImageHeader
 
 BoxList = Annotated[list[float], Field(min_length=4, max_length=4)]
 PointList = list[Annotated[list[float], Field(min_length=2, max_length=2)]]
@@ -300,7 +300,7 @@ def describe_faces(
     return cast("list[FaceResult]", faces)
 
 
-def describe_image(model: str, header: Header, faces: list[FaceResult]) -> Alignment:
+def describe_image(model: str, header: ImageHeader, faces: list[FaceResult]) -> Alignment:
     image = ImageInfo(width=header.width, height=header.height, orientation=header.orientation)
     return {"model": model, "image": image, "faces": faces}
 

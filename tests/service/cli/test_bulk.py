@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from facepin.batch.box_table import read_box_table
 from facepin.batch.job import FileAligner, JobOptions
 from facepin.errors import OptionError
-from facepin.io.box_table import read_box_table
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.result import offered_includes
 from sample_face import aligner

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from facepin.batch.box_table import boxes_of, read_box_table
 from facepin.geometry import Floats
-from facepin.io.box_table import boxes_of, read_box_table
 from facepin_trainer.datasets.dataset import Box, DatasetError, Finding, Sample, bounds
 
 FROM_POINTS = "points"

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from facepin.errors import FacepinError, describe
-from facepin.imaging import Header, read_header
+from facepin.imaging import ImageHeader, read_header
 from facepin.imaging.orientation import turned_size
 from facepin.io.paths import ImageIndex, absolute, find_images, folded, is_image_path
 from facepin_trainer.datasets.coordinates import box_in_pixels, labelled_size, points_in_pixels
@@ -66,7 +66,7 @@ def _index(folder: Path, with_subfolders: bool) -> ImageIndex:
         return ImageIndex(())
 
 
-def _header(image: Path) -> Header | str:
+def _header(image: Path) -> ImageHeader | str:
     """Or why there is none."""
     try:
         header = read_header(image.read_bytes())
@@ -119,7 +119,7 @@ def _not_found(name: str, found: list[Path]) -> tuple[str, str]:
     return "image not found (--images names the folder to look in)", name
 
 
-def _settle(record: Record, header: Header, options: ReadOptions) -> tuple[str, str] | None:
+def _settle(record: Record, header: ImageHeader, options: ReadOptions) -> tuple[str, str] | None:
     """Sets the record's units and use of EXIF. Returns the topic and detail of a conflict."""
     upright = header.width, header.height
     if options.units and record.units == "pixels":

@@ -13,6 +13,7 @@ from pydantic import Field
 from facepin.derived import require_ibug68
 from facepin.derived.crops import Framing
 from facepin.detection.search import Check
+from facepin.drawing import draw_in_place
 from facepin.errors import LimitError
 from facepin.http.errors import NotOneFaceError
 from facepin.http.request.body import with_upload
@@ -20,7 +21,6 @@ from facepin.http.request.context import context_of
 from facepin.http.request.forms import Upload
 from facepin.http.server.queue import Reservation
 from facepin.http.service import service_of
-from facepin.imaging.draw import draw_in_place
 from facepin.imaging.encode import Format, encode_image
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Job, Located

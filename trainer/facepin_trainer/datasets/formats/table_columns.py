@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import PureWindowsPath
 
+from facepin.batch.box_table import FILE_COLUMNS, BoxColumns, box_columns
 from facepin.imaging import IMAGE_SUFFIXES
-from facepin.io.box_table import FILE_COLUMNS, BoxColumns, box_columns
 from facepin.io.tables import MISSING_MARKS, MOST_TITLE_ROWS, NUMBER, Row
 from facepin_trainer.datasets.dataset import DatasetError, some
 from facepin_trainer.datasets.points import are_numbers, name_key, numbered

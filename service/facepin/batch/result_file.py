@@ -13,10 +13,10 @@ from typing import Any, TextIO
 
 import orjson
 
+from facepin.batch.records import Record, RecordFormat
 from facepin.errors import OptionError
 from facepin.io.atomic import exclusive, is_stream, publish, replacing, write_atomically
 from facepin.io.paths import absolute, printable
-from facepin.io.records import Record, RecordFormat
 from facepin.pipeline.result import to_json
 
 # A result shows these options itself, so a run that resumes may change them.

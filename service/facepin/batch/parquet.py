@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
+from facepin.batch.store import DRAFT, Folder
 from facepin.errors import OptionError
-from facepin.io.store import DRAFT, Folder
 from facepin.pipeline.result import FileResult, to_json
 
 _SETTINGS = "_settings.json"  # Parquet readers pass over names that start with _ or a dot.
