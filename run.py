@@ -1,7 +1,8 @@
-"""Sets up .venv where needed, then runs the service, the tests or the linters.
+"""Creates a virtual environment if needed, then runs the service, the tests or the linters.
 
 python run.py serve [FLAGS]
 python run.py test [PYTEST ARGUMENTS]
+python run.py slow [PYTEST ARGUMENTS]    the tests that `test` leaves out
 python run.py lint
 """
 
@@ -15,44 +16,76 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 WINDOWS = os.name == "nt"
-VENV = ROOT / ".venv"
-PYTHON = str(VENV / ("Scripts/python.exe" if WINDOWS else "bin/python"))
-EXTRAS = {"serve": "heic", "test": "dev", "lint": "dev"}
 LINTERS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"])
 
 
-def install(extra: str) -> None:
-    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
-    stamp = VENV / f"installed-{extra}-{wanted}"
-    if stamp.exists():
-        return
-    print(f"Installing facepin[{extra}] into {VENV} ...", file=sys.stderr)
-    if not Path(PYTHON).exists():
-        venv.create(VENV, with_pip=True)
-    if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "-e", f"{ROOT}[{extra}]"]):
-        sys.exit("The installation failed.")
-    stamp.touch()
+def install(extras: str, *packages: str, folder: str = ".venv") -> Path:
+    """Installs facepin[extras] and `packages` into an environment, and returns its Python.
+
+    A stamp file records the installation, so pip runs again only when pyproject.toml changes.
+    """
+    environment = ROOT / folder
+    python = environment / ("Scripts/python.exe" if WINDOWS else "bin/python")
+    digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()[:16]
+    stamp = environment / f"installed-{extras}-{digest}"
+    if not stamp.exists():
+        print(f"Installing facepin[{extras}] into {environment} ...", file=sys.stderr)
+        if not python.exists():
+            venv.create(environment, with_pip=True)
+        if run_module(python, "pip", "install", "--quiet", "-e", f"{ROOT}[{extras}]", *packages):
+            sys.exit("The installation failed.")
+        stamp.touch()
+    return python
 
 
-def serve(command: list[str]) -> int:
+def run_module(python: Path, *arguments: str) -> int:
+    """Runs `python -m ARGUMENTS` with that environment activated, and returns its exit status."""
+    variables = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.call([python, "-m", *arguments], cwd=ROOT, env=variables)
+
+
+def serve(*flags: str) -> int:
+    command = [str(install("heic")), "-m", "facepin", "serve", *flags]
     if not WINDOWS:
-        os.execv(PYTHON, command)  # Takes this process's place, so that signals reach the service.
-    # Windows has no real exec, and its imitation splits arguments at spaces.
+        os.execv(command[0], command)  # Replaces this process, so that signals reach the service.
+    # On Windows, os.execv starts a new process and splits the arguments at spaces.
     with subprocess.Popen(command) as service:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The service gets Ctrl-C too, and drains.
+        # Ctrl-C also reaches the service, which finishes its requests. Wait for it to exit.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     return service.returncode
 
 
+def test(*arguments: str) -> int:
+    return run_module(install("dev"), "pytest", *arguments)
+
+
+def slow(*arguments: str) -> int:
+    # MediaPipe needs an old protobuf and its own OpenCV, so it has a separate environment.
+    # That lacks most test dependencies, so pytest collects only the files that use the marker.
+    label = install("label", "pytest", folder=".venv-label")
+    files = [
+        str(path)
+        for path in (ROOT / "tests").rglob("test_*.py")
+        if "mark.mediapipe" in path.read_text("utf-8")
+    ]
+    statuses = [
+        run_module(label, "pytest", "-m", "mediapipe", *files, *arguments),
+        run_module(install("dev,network"), "pytest", "-m", "slow", *arguments),
+    ]
+    return int(any(statuses))
+
+
+def lint() -> int:
+    python = install("dev")
+    return max(run_module(python, *linter) for linter in LINTERS)
+
+
 def main() -> int:
-    command, *arguments = sys.argv[1:] or [""]
-    if command not in EXTRAS:
+    commands = {command.__name__: command for command in (serve, test, slow, lint)}
+    name, *arguments = sys.argv[1:] or [""]
+    if name not in commands:
         sys.exit(__doc__)
-    install(EXTRAS[command])
-    if command == "serve":
-        return serve([PYTHON, "-m", "facepin", "serve", *arguments])
-    os.environ["PATH"] = f"{Path(PYTHON).parent}{os.pathsep}{os.environ['PATH']}"
-    steps = LINTERS if command == "lint" else [["pytest", *arguments]]
-    return max(subprocess.call([PYTHON, "-m", *step], cwd=ROOT) for step in steps)
+    return commands[name](*arguments)
 
 
 if __name__ == "__main__":

@@ -77,8 +77,8 @@ def test_on_windows_the_runner_keeps_paths_with_spaces_whole(tmp_path):
     python.write_text('#!/bin/sh\nprintf "%s\\n" "$@"; exit 3')
     python.chmod(0o755)
     code = (
-        f"import os, run; del os.execv; run.WINDOWS, run.PYTHON = True, {str(python)!r}; "
-        "run.install = len; exit(run.main())"
+        "import os, run; del os.execv; run.WINDOWS = True; "
+        f"run.install = lambda extras: {str(python)!r}; exit(run.main())"
     )
     command = [sys.executable, "-B", "-c", code, "serve", "--model", "My Models/wings.facepin"]
     ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -1,6 +1,5 @@
 import shutil
 import sys
-from importlib.util import find_spec
 
 import cv2
 import numpy as np
@@ -10,8 +9,6 @@ from facepin.schemes import IBUG68
 from facepin_trainer.cli import main
 from facepin_trainer.datasets import read_dataset
 from support import SAMPLE_PHOTO
-
-needs_mediapipe = pytest.mark.skipif(not find_spec("mediapipe"), reason="needs the label extra")
 
 
 def label(*arguments):
@@ -61,7 +58,7 @@ def test_the_extra_is_named_where_it_is_missing(photos, out, monkeypatch, capsys
     assert "'label' extra" in capsys.readouterr().err
 
 
-@needs_mediapipe
+@pytest.mark.mediapipe
 def test_the_trainer_reads_what_is_written(photos, out, meshes, mapping, capsys):
     write_pair(photos / "deeper/two.png")
     cv2.imwrite(str(photos / "cut.png"), cv2.imread(str(SAMPLE_PHOTO))[:168])
@@ -80,7 +77,7 @@ def test_the_trainer_reads_what_is_written(photos, out, meshes, mapping, capsys)
         assert np.abs(face.points - expected - (shift, 0)).max() < 3
 
 
-@needs_mediapipe
+@pytest.mark.mediapipe
 def test_a_broken_image_is_named_and_the_rest_labelled(photos, out, capsys):
     (photos / "broken.jpg").write_bytes(b"no image")
     assert label(photos, "--out", out) == 1
@@ -88,7 +85,7 @@ def test_a_broken_image_is_named_and_the_rest_labelled(photos, out, capsys):
     assert sorted(path.name for path in out.iterdir()) == ["one.jpg", "one.pts"]
 
 
-@needs_mediapipe
+@pytest.mark.mediapipe
 def test_a_numbered_face_does_not_take_another_images_name(photos, out, capsys):
     write_pair(photos / "two.png")
     shutil.copy(SAMPLE_PHOTO, photos / "two_1.jpg")
@@ -97,7 +94,7 @@ def test_a_numbered_face_does_not_take_another_images_name(photos, out, capsys):
     assert sorted(path.name for path in out.glob("two*")) == ["two_1.jpg", "two_1.pts"]
 
 
-@needs_mediapipe
+@pytest.mark.mediapipe
 def test_a_strict_limit_drops_the_face(photos, out, capsys):
     assert label(photos, "--out", out, "--max-disagreement", "0.0001") == 1
     assert "views disagree: 1" in capsys.readouterr().out
