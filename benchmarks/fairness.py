@@ -10,7 +10,7 @@ import contenders
 from context import Run
 from facepin.geometry import Array
 from facepin_trainer.evaluation import metrics
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 from faces import NETWORK_MODELS
 from inputs import read_csv, starts
 from peers.faces import read_faces

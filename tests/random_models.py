@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 from facepin.model.arrays import HEAD_OUTPUTS, SCORE_FEATURES, Model, Network, Stage
 from facepin.model.card import ModelCard
 from facepin.schemes import IBUG68
-from facepin_trainer.training.trees.quantise import quantise_leaves
+from facepin_trainer.training.trees.stage import quantise_leaves
 
 
 def random_stage(rng, points, outputs, trees=12, depth=3, probes=64, contrast_group=16, step=0.004):

@@ -26,9 +26,9 @@ LAYERS = {
         "__init__ __main__",
     ],
     "facepin_trainer": [
-        "__init__ shapes",
+        "__init__ settings shapes",
         "datasets",
-        "checks evaluation labelling training.settings",
+        "checks evaluation labelling",
         "augment",
         "training",
         "bundled export importers",

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from facepin_trainer.training.settings import Settings
-from facepin_trainer.training.trees.leaves import boost, fit_ridge
+from facepin_trainer.settings import Settings
+from facepin_trainer.training.trees.forest import boost, fit_ridge
 from facepin_trainer.training.trees.point_trees import grow_point_tree
-from facepin_trainer.training.trees.quantise import quantise_leaves
 from facepin_trainer.training.trees.shape_trees import grow_shape_tree, pair_weights
+from facepin_trainer.training.trees.stage import quantise_leaves
 from facepin_trainer.training.trees.stage_data import Forest, StageData
 
 SAMPLES, OUTPUTS = 600, 20
@@ -15,7 +15,7 @@ SAMPLES, OUTPUTS = 600, 20
 
 def problem_of(targets, pixels=None):
     pixels = np.zeros((SAMPLES, 16), np.uint8) if pixels is None else pixels
-    problem = StageData.empty(SAMPLES, 16, OUTPUTS, np.array([[18, 19]]), images=SAMPLES // 2)
+    problem = StageData(SAMPLES, 16, OUTPUTS, np.array([[18, 19]]), images=SAMPLES // 2)
     problem.put(0, pixels, targets, np.ones(1))
     return problem
 

@@ -12,7 +12,7 @@ from facepin_trainer.datasets import ReadOptions, read_dataset
 from facepin_trainer.training.presets import settings_for
 from facepin_trainer.training.run import train
 from facepin_trainer.training.search import roams
-from facepin_trainer.training.sources import Sources
+from facepin_trainer.training.sources import TrainingSources
 from toy_data import HEIGHT, WIDTH, draw_leaves, trainer
 
 SMALL = {"stages": 5, "trees": 48, "views": 12, "resolution": 64, "judge_trees": 96}
@@ -56,7 +56,7 @@ def unseen(tmp_path_factory):
 @pytest.fixture(scope="module")
 def aligner(strewn, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "leaves.facepin"
-    train(Sources(strewn), settings_for("ert", strewn, SMALL), path)
+    train(TrainingSources(strewn), settings_for("ert", strewn, SMALL), path)
     return Aligner(path)
 
 
@@ -105,7 +105,7 @@ def test_the_score_of_a_point_falls_where_the_labels_marked_it_hidden(tmp_path):
 
     dataset = leaves(tmp_path / "train", 45, 0)
     settings = settings_for("ert", dataset, SMALL | {"point_judge_trees": 4, "judge_trees": 8})
-    aligner = Aligner(train(Sources(dataset), settings, tmp_path / "m"))
+    aligner = Aligner(train(TrainingSources(dataset), settings, tmp_path / "m"))
     for sample in leaves(tmp_path / "test", 9, 1).samples:
         box = [*sample.points.min(axis=0), *sample.points.max(axis=0)]
         (face,) = aligner.align(read_image(sample.image).pixels, box, point_scores=True)

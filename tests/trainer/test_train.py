@@ -12,11 +12,11 @@ from facepin.io.pts import format_pts
 from facepin.model.file import read_model
 from facepin_trainer.augment.augmenter import Augmenter
 from facepin_trainer.datasets import read_dataset
+from facepin_trainer.settings import Settings
 from facepin_trainer.training import memory
 from facepin_trainer.training import run as training
 from facepin_trainer.training.presets import PRESETS
-from facepin_trainer.training.settings import Settings
-from facepin_trainer.training.sources import Sources
+from facepin_trainer.training.sources import TrainingSources
 from toy_data import draw_leaves, trainer
 
 SMALL = ["--stages", 4, "--trees", 40, "--depth", 4, "--views", 4, "--view-starts", 4]
@@ -199,7 +199,7 @@ def test_a_start_network_learns_and_survives_export(leaves, unseen, tmp_path, ca
 def test_emphasised_images_are_drawn_three_times_as_often(leaves, tmp_path, capsys):
     settings = Settings(validation=0, rare_shapes=0)
     dataset = read_dataset([leaves])
-    data = Sources(dataset, emphasised={"leaf7.jpg"}).load(settings, None).data
+    data = TrainingSources(dataset, emphasised={"leaf7.jpg"}).load(settings, None).data
     drawn, _ = Augmenter(data.training, None, settings).schedule(np.random.default_rng(0), 520)
     counts = dict(zip((s.image.stem for s in dataset.samples), np.bincount(drawn), strict=True))
     assert (counts["leaf7"], counts["leaf8"]) == (30, 10)

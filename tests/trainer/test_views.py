@@ -5,7 +5,7 @@ import pytest
 from facepin_trainer.augment.augmenter import Augmenter
 from facepin_trainer.augment.crop_cache import box_frames, load_cache
 from facepin_trainer.datasets import Dataset, Sample
-from facepin_trainer.training.settings import NO_AUGMENTATION, Settings
+from facepin_trainer.settings import NO_AUGMENTATION, Settings
 
 SPOTS = np.array([[70, 70], [170, 70], [120, 120], [90, 175], [150, 175]])
 MIRROR_ORDER = np.array([1, 0, 2, 4, 3])

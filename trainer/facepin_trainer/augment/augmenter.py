@@ -8,7 +8,7 @@ from facepin.geometry import Array, Floats, Pixels, as_pairs
 from facepin_trainer.augment import render
 from facepin_trainer.augment.crop_cache import CropCache, extent_of
 from facepin_trainer.augment.shape_space import learn_shape_space
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 
 Rng = np.random.Generator
 

@@ -8,7 +8,7 @@ from facepin.engine import transforms
 from facepin.geometry import Array, Floats, as_complex, as_pairs
 from facepin.model.arrays import Model
 from facepin_trainer.augment.augmenter import Rng, Views
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 
 # Relative to the tight box around a face's points. Detectors take in more or less of the forehead,
 # and people leave room all round.

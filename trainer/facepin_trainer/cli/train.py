@@ -7,8 +7,8 @@ from typing import Any
 from facepin.errors import OptionError
 from facepin_trainer.cli.config import Terms, read_config, take_terms
 from facepin_trainer.cli.data_options import add_data_arguments, read_data
+from facepin_trainer.settings import Settings
 from facepin_trainer.training.presets import PRESETS, checked, settings_for
-from facepin_trainer.training.settings import Settings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -78,7 +78,7 @@ def run(args: Namespace) -> int:
     from facepin_trainer.augment.corpus import is_corpus
     from facepin_trainer.checks.checking import require_usable
     from facepin_trainer.training.run import train
-    from facepin_trainer.training.sources import Sources
+    from facepin_trainer.training.sources import TrainingSources
 
     corpora = [path for path in args.data if is_corpus(path)]
     labelled = [path for path in args.data if path not in corpora]
@@ -94,7 +94,7 @@ def run(args: Namespace) -> int:
     emphasised = {PureWindowsPath(row.text(0)).name.casefold() for row in rows}
     settings = settings_for(preset, dataset, chosen)
     model = train(
-        Sources(dataset, corpora, extra, emphasised),
+        TrainingSources(dataset, corpora, extra, emphasised),
         settings,
         args.out,
         terms,

@@ -9,7 +9,7 @@ from facepin.model.card import ModelCard
 from facepin.schemes import IBUG68
 from facepin_trainer.datasets.points import numbered
 from facepin_trainer.shapes import is_ibug68
-from facepin_trainer.training.trees.quantise import quantise_leaves
+from facepin_trainer.training.trees.stage import quantise_leaves
 
 # Neither format has a checksum, but no sound model holds a number near this.
 _ABSURD = 1e4

@@ -9,7 +9,7 @@ from facepin.errors import OptionError
 from facepin.model.arrays import Model
 from facepin.model.file import read_model, write_model
 from facepin_trainer.augment.crop_cache import CropCache
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 
 # All that changes what a network learns, apart from its width and its number of samples.
 _NETWORK_SETTINGS = {"seed", "mirror", "network_roll", "forehead_boxes", "extra_share"}

@@ -22,8 +22,8 @@ from facepin_trainer.augment.crop_cache import joined
 from facepin_trainer.augment.data import TrainingData
 from facepin_trainer.augment.fits import Batch, over_batches
 from facepin_trainer.evaluation import metrics
+from facepin_trainer.settings import Settings
 from facepin_trainer.training.heads import HeadPlan, add_head, head_settings
-from facepin_trainer.training.settings import Settings
 
 _RADIUS = 0.14
 _CALIBRATION_VIEWS = 4000

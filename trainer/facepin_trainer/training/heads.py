@@ -11,8 +11,8 @@ from facepin.geometry import Array
 from facepin.model.arrays import Model, Stage
 from facepin_trainer.augment.augmenter import Augmenter
 from facepin_trainer.augment.fits import Batch, Draw, over_batches
-from facepin_trainer.training.settings import Settings
-from facepin_trainer.training.trees.stage import finish, fit_forest, lay_out
+from facepin_trainer.settings import Settings
+from facepin_trainer.training.trees.stage import fit_stage, place_probes
 from facepin_trainer.training.trees.stage_data import StageData
 
 _MOST_VIEWS, _COMPONENTS = 30000, 31
@@ -44,7 +44,9 @@ def head_settings(settings: Settings, **changes: object) -> Settings:
 def add_head(model: Model, plan: HeadPlan, augmenter: Augmenter, draw: Draw | None = None) -> Model:
     settings, images = augmenter.settings, len(augmenter.cache.shapes)
     rng = np.random.default_rng([settings.seed, 3, plan.outputs])
-    layout = lay_out(model.mean_shape, plan.outputs, plan.radius, 0, settings, rng, plan.landmarks)
+    layout = place_probes(
+        model.mean_shape, plan.outputs, plan.radius, 0, settings, rng, plan.landmarks
+    )
 
     def with_head(head: Stage) -> Model:
         change: dict[str, Any] = {plan.name: head}
@@ -52,9 +54,7 @@ def add_head(model: Model, plan: HeadPlan, augmenter: Augmenter, draw: Draw | No
 
     cascade, views = Cascade(with_head(layout.stage)), min(settings.views * images, _MOST_VIEWS)
     samples = views * settings.view_starts
-    data = StageData.empty(
-        samples, settings.probes, plan.outputs, plan.focus(layout.landmarks), images
-    )
+    data = StageData(samples, settings.probes, plan.outputs, plan.focus(layout.landmarks), images)
 
     def collect(batch: Batch) -> None:
         shapes = batch.fit(cascade, batch.starts(cascade), len(model.stages))
@@ -62,5 +62,4 @@ def add_head(model: Model, plan: HeadPlan, augmenter: Augmenter, draw: Draw | No
         data.put(batch.first, pixels, plan.targets(batch, shapes), np.ones(1))
 
     over_batches(augmenter, cascade, [settings.seed, 4, plan.outputs], views, collect, draw)
-    forest = fit_forest(layout, model.mean_shape, data, settings, rng)
-    return with_head(finish(layout, forest, _COMPONENTS))
+    return with_head(fit_stage(layout, model.mean_shape, data, settings, rng, _COMPONENTS))

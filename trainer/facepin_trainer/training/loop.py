@@ -11,10 +11,10 @@ from facepin.model.arrays import Model, Stage
 from facepin_trainer.augment.augmenter import Augmenter
 from facepin_trainer.augment.data import TrainingData
 from facepin_trainer.augment.fits import Batch, borrow_starts, over_batches, residuals
+from facepin_trainer.settings import Settings
 from facepin_trainer.shapes import mean_of_present
 from facepin_trainer.training.network.start_noise import StartNoise
-from facepin_trainer.training.settings import Settings
-from facepin_trainer.training.trees.stage import finish, fit_forest, lay_out
+from facepin_trainer.training.trees.stage import fit_stage, place_probes
 from facepin_trainer.training.trees.stage_data import StageData
 
 _SMALLEST_ERROR = 0.004  # in box sides; samples nearer than this weigh no more
@@ -42,7 +42,7 @@ def _train_stage(model: Model, augmenter: Augmenter, start_noise: StartNoise | N
     progress = index / max(settings.stages - 1, 1)
     radius = settings.first_radius * (settings.last_radius / settings.first_radius) ** progress
     rng = np.random.default_rng([settings.seed, 1, index])
-    layout = lay_out(model.mean_shape, model.mean_shape.size, radius, index, settings, rng)
+    layout = place_probes(model.mean_shape, model.mean_shape.size, radius, index, settings, rng)
     # A stage that the starts pass apart learns from single starts, not merged ones.
     alone = replace(model, starts=_starts(1)) if index < settings.start_stages else model
     cascade = Cascade(replace(alone, stages=(*model.stages, layout.stage)))
@@ -51,7 +51,7 @@ def _train_stage(model: Model, augmenter: Augmenter, start_noise: StartNoise | N
     views = settings.views * images
     focus = 2 * layout.landmarks[:, None] + (0, 1)
     samples = views * settings.view_starts
-    stage_data = StageData.empty(samples, settings.probes, model.mean_shape.size, focus, images)
+    stage_data = StageData(samples, settings.probes, model.mean_shape.size, focus, images)
 
     def collect(batch: Batch) -> None:
         starts = batch.starts(cascade)
@@ -66,9 +66,9 @@ def _train_stage(model: Model, augmenter: Augmenter, start_noise: StartNoise | N
 
     seed = [settings.seed, 2, index if settings.fresh_views else 0]
     over_batches(augmenter, cascade, seed, views, collect)
-    forest = fit_forest(layout, model.mean_shape, stage_data, settings, rng)
     is_late = 3 * (index + 1) > 2 * settings.stages
-    return finish(layout, forest, settings.components if is_late else settings.first_components)
+    components = settings.components if is_late else settings.first_components
+    return fit_stage(layout, model.mean_shape, stage_data, settings, rng, components)
 
 
 def _weights(remaining: Array, robustness: float) -> Array:

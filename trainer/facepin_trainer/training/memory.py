@@ -8,7 +8,7 @@ import psutil
 from facepin.errors import LimitError
 from facepin_trainer.augment.corpus import RECORD
 from facepin_trainer.augment.crop_cache import CROP_REACH, NATIVE_SLACK
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 
 _PROGRAM = 400e6
 _PYTORCH = 700e6

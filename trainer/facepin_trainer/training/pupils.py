@@ -11,8 +11,8 @@ from facepin.schemes import IBUG68, mirror_order
 from facepin_trainer.augment.augmenter import Augmenter
 from facepin_trainer.augment.crop_cache import CropCache
 from facepin_trainer.augment.fits import Batch
+from facepin_trainer.settings import Settings
 from facepin_trainer.training.heads import HeadPlan, add_head, head_settings
-from facepin_trainer.training.settings import Settings
 
 _RADIUS = 0.07
 _POINTS = len(IBUG68.point_names)

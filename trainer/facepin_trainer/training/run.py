@@ -25,14 +25,14 @@ from facepin_trainer.checks.mirroring import infer_mirror_pairs
 from facepin_trainer.datasets import Dataset
 from facepin_trainer.evaluation import metrics
 from facepin_trainer.evaluation.evaluate import evaluate
+from facepin_trainer.settings import Settings
 from facepin_trainer.training.checkpoint import Checkpoint
 from facepin_trainer.training.confidence import add_point_scores, add_scores
 from facepin_trainer.training.loop import first_stages, grow_cascade
 from facepin_trainer.training.memory import estimate_bytes, require_memory
 from facepin_trainer.training.pupils import add_pupils
 from facepin_trainer.training.search import face_retries
-from facepin_trainer.training.settings import Settings
-from facepin_trainer.training.sources import Sources
+from facepin_trainer.training.sources import TrainingSources
 from facepin_trainer.training.validation import Validator
 from facepin_trainer.training.verdict import verdict_on
 
@@ -42,7 +42,7 @@ _LONGEST_REACH = 9.0
 
 
 def train(
-    sources: Sources,
+    sources: TrainingSources,
     settings: Settings,
     out: Path,
     card_fields: dict[str, object] | None = None,
@@ -173,7 +173,7 @@ def _grow(
 
 
 def _require_feasible(
-    sources: Sources, test: Dataset | None, settings: Settings, out: Path
+    sources: TrainingSources, test: Dataset | None, settings: Settings, out: Path
 ) -> None:
     dataset, extra = sources.labels, sources.extra
     if out.is_dir() or not out.parent.is_dir():

@@ -13,8 +13,8 @@ from facepin.geometry import Array, as_complex, as_pairs, similarity
 from facepin.model.arrays import MAX_SEARCH_STARTS, Retries
 from facepin_trainer.augment.crop_cache import CropCache, box_frames, load_cache
 from facepin_trainer.datasets import Dataset
+from facepin_trainer.settings import Settings
 from facepin_trainer.shapes import mean_shape
-from facepin_trainer.training.settings import Settings
 
 # A box that is too large or too small, the three other quarter turns, and four shifts.
 _FACE_TURNS = (0.55, 1.4, 1j, -1, -1j, 1, 1, 1, 1)

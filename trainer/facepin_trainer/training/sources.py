@@ -16,8 +16,8 @@ from facepin_trainer.augment.crop_cache import CropCache, box_frames, joined, lo
 from facepin_trainer.augment.data import TrainingData
 from facepin_trainer.augment.emphasis import emphasis_of
 from facepin_trainer.datasets import Dataset
+from facepin_trainer.settings import Settings
 from facepin_trainer.training.search import load_background, object_frames, roaming_retries
-from facepin_trainer.training.settings import Settings
 from facepin_trainer.training.splitting import split
 
 # Labelled photos seldom show profiles, so a corpus supplies them.
@@ -33,7 +33,7 @@ class Loaded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sources:
+class TrainingSources:
     dataset: Dataset | None
     """Checked data; None to learn from the corpora alone."""
     corpora: Collection[Path] = ()

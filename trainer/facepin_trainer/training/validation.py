@@ -10,7 +10,7 @@ from facepin_trainer.augment.crop_cache import NATIVE_SLACK
 from facepin_trainer.augment.data import TrainingData
 from facepin_trainer.augment.fits import Batch, over_batches
 from facepin_trainer.evaluation import metrics
-from facepin_trainer.training.settings import NO_AUGMENTATION, Settings
+from facepin_trainer.settings import NO_AUGMENTATION, Settings
 
 _FEWEST_VIEWS, _MOST_VIEWS = 200, 4000
 

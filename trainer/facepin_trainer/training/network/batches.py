@@ -11,7 +11,7 @@ from facepin.model.arrays import Model
 from facepin_trainer.augment.augmenter import Augmenter, Rng
 from facepin_trainer.augment.boxes import draw_boxes, place
 from facepin_trainer.augment.crop_cache import CropCache
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 
 CROP_SIZE, CROP_SPAN = 64, 1.4
 _MARGIN = 0.1

@@ -10,7 +10,7 @@ from facepin_trainer.augment.augmenter import Augmenter, Rng
 from facepin_trainer.augment.crop_cache import CropCache
 from facepin_trainer.augment.data import TrainingData
 from facepin_trainer.augment.fits import Batch, over_batches, residuals
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 
 _VIEWS = 2000
 # Even where the network hardly overfits: such mistakes teach the trees to trust the pixels.

@@ -9,11 +9,11 @@ from facepin.model.arrays import Model, Network
 from facepin.threads import usable_cpus
 from facepin_trainer.augment.crop_cache import CropCache
 from facepin_trainer.augment.data import TrainingData
+from facepin_trainer.settings import Settings
 from facepin_trainer.training.checkpoint import NetworkRun
 from facepin_trainer.training.network import batches
 from facepin_trainer.training.network.module import StartNetwork
 from facepin_trainer.training.network.optimise import DEVICE, load_weights, optimise
-from facepin_trainer.training.settings import Settings
 
 _BATCH = 256
 _FINE_TUNING_RATE = 0.6

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from facepin.errors import OptionError
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 
 if TYPE_CHECKING:
     from facepin_trainer.datasets import Dataset

@@ -1,1 +1,1 @@
-"""From the samples of one stage to its trees and leaves."""
+"""Fitting one stage of regression trees: its probes, its splits and its leaves."""

@@ -9,7 +9,7 @@ from facepin.engine.packing import as_heap
 from facepin.engine.simd import LANES, load, splat, store, where_above
 from facepin.engine.trees import child
 from facepin.geometry import Array, Floats, Pixels
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 from facepin_trainer.training.trees.stage_data import FULL_WEIGHT, Forest, StageData
 
 _NEVER = 255  # no difference of two pixels is above it
@@ -21,7 +21,10 @@ def grow_point_tree(
 ) -> None:
     group = tree % len(stage_data.pixels)
     pixels, nodes = stage_data.pixels[group], forest.nodes[tree]
-    block, columns = stage_data.focus[group, 0] // LANES, stage_data.focus[group] % LANES
+    block, columns = (
+        stage_data.split_outputs[group, 0] // LANES,
+        stage_data.split_outputs[group] % LANES,
+    )
     labelled = np.flatnonzero(stage_data.weights[block, :, columns[0]]).astype(np.uint32)
     count = min(settings.tree_samples, max(round(settings.tree_share * stage_data.samples), 1))
     if not len(labelled):

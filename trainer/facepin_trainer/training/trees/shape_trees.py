@@ -6,7 +6,7 @@ from facepin.engine.jit import compiled
 from facepin.engine.simd import LANES, load, store
 from facepin.geometry import Array, Floats, Pixels
 from facepin.threads import in_parallel
-from facepin_trainer.training.settings import Settings
+from facepin_trainer.settings import Settings
 from facepin_trainer.training.trees.stage_data import Forest, StageData
 
 _THRESHOLDS = 64  # drawn evenly from minus this to this

@@ -1,4 +1,7 @@
-"""What one stage has to learn."""
+"""The arrays that one stage is fitted on, and its trees while they are being fitted.
+
+Outputs are stored in blocks of 16, the width of a SIMD vector. Threads fit different blocks.
+"""
 
 from dataclasses import dataclass
 
@@ -11,42 +14,28 @@ from facepin.geometry import Array, Floats, Pixels
 FULL_WEIGHT = 255
 
 
-@dataclass(frozen=True, eq=False)
 class StageData:
-    """Outputs lie in blocks of 16, which cores can work on apart."""
+    """A stage's training samples: their probes' pixel values, their targets and their weights."""
 
-    pixels: Pixels
-    """(groups, samples, probes)."""
-    residuals: Floats
-    """(blocks, samples, 16): what is still to be explained, times its weight."""
-    weights: Pixels
-    """(blocks, samples, 16); 0 for a missing label."""
-    outputs: int
-    focus: Array
-    """(groups, 2): the outputs that a group's trees split on."""
-    images: int
-    """How many different images the samples come from."""
+    def __init__(
+        self, samples: int, probes: int, outputs: int, split_outputs: Array, images: int
+    ) -> None:
+        """Allocates the arrays, which `put` then fills.
 
-    @classmethod
-    def empty(
-        cls, samples: int, probes: int, outputs: int, focus: Array, images: int
-    ) -> "StageData":
+        `split_outputs` is (groups, 2): for each group of `probes` probes, the two outputs whose
+        variance its trees reduce. `images` counts the distinct images behind the samples.
+        """
+        self.samples, self.outputs, self.images = samples, outputs, images
+        self.split_outputs = split_outputs
+        self.pixels = np.empty((len(split_outputs), samples, probes), np.uint8)
         blocks = (-(-outputs // LANES), samples, LANES)
-        return cls(
-            np.empty((len(focus), samples, probes), np.uint8),
-            aligned_zeros(blocks, np.float32),
-            np.zeros(blocks, np.uint8),
-            outputs,
-            focus,
-            images,
-        )
-
-    @property
-    def samples(self) -> int:
-        return int(self.pixels.shape[1])
+        # From 0, for a missing label, to FULL_WEIGHT.
+        self.weights = np.zeros(blocks, np.uint8)
+        # The part of each target that the trees do not predict yet, multiplied by its weight.
+        self.residuals = aligned_zeros(blocks, np.float32)
 
     def put(self, first: int, pixels: Pixels, targets: Array, weights: Array) -> None:
-        """Fills in samples from `first` on. Targets are NaN where missing; weights are 0 to 1."""
+        """Stores samples from row `first` on. Targets are NaN where missing; weights are 0 to 1."""
         count = len(pixels)
         rows = slice(first, first + count)
         self.pixels[:, rows] = pixels.reshape(count, len(self.pixels), -1).swapaxes(0, 1)
@@ -61,23 +50,23 @@ class StageData:
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """A stage's trees while they are fitted."""
+    """A stage's trees with float leaves, before they are quantised."""
 
     nodes: Array
-    """As in a Stage."""
+    """int16 (trees, 2**depth - 1, 3): each node's two probes and its threshold, in heap order."""
     reached: Pixels
-    """(trees, samples): the leaf that each sample reaches. This is the sparse feature matrix."""
+    """(trees, samples): the leaf that each sample reaches. These are LBF's binary features."""
     leaves: Floats
-    """(blocks, trees, leaves, 16)."""
+    """(blocks, trees, 2**depth, 16): what each leaf adds to each output."""
 
     @classmethod
-    def empty(cls, stage_data: StageData, trees: int, depth: int) -> "Forest":
+    def empty(cls, data: StageData, trees: int, depth: int) -> "Forest":
         return cls(
             np.zeros((trees, 2**depth - 1, 3), np.int16),
-            np.zeros((trees, stage_data.samples), np.uint8),
-            np.zeros((len(stage_data.weights), trees, 2**depth, LANES), np.float32),
+            np.zeros((trees, data.samples), np.uint8),
+            np.zeros((len(data.weights), trees, 2**depth, LANES), np.float32),
         )
 
     def leaf_vectors(self, outputs: int) -> Floats:
-        """(trees, leaves, outputs)."""
+        """Returns the leaves without the blocks and their padding: (trees, 2**depth, outputs)."""
         return self.leaves.transpose(1, 2, 0, 3).reshape(*self.leaves.shape[1:3], -1)[..., :outputs]
