@@ -63,8 +63,8 @@ ARG COMMERCIAL_ONLY=false
 RUN case "$DETECTOR" in \
         yunet) if [ "$COMMERCIAL_ONLY" = true ]; then \
                    echo "YuNet's terms rule out commercial use" >&2; exit 1; fi; \
-               bin/python -c "import pathlib, facepin.detection.download as download; \
-               pathlib.Path('yunet.onnx').write_bytes(download.fetch_yunet())" ;; \
+               bin/python -c "import pathlib, facepin.detection.yunet as yunet; \
+               pathlib.Path('yunet.onnx').write_bytes(yunet.fetch_yunet())" ;; \
         "") ;; \
         *) echo "DETECTOR must be yunet or empty" >&2; exit 1 ;; \
     esac

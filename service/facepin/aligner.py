@@ -18,7 +18,7 @@ from facepin.model.arrays import Model
 from facepin.model.bundled import DEFAULT_MODEL, find_model
 from facepin.model.file import read_model
 from facepin.model.terms import require_terms
-from facepin.schemes import OUTLINE_TEMPLATE, outline_of
+from facepin.schemes import OUTLINE_TEMPLATE, HasScheme, Scheme, outline_of
 
 Effort = Literal["auto", "best"]
 
@@ -57,7 +57,7 @@ class Fits:
         return faces
 
 
-class Aligner:
+class Aligner(HasScheme):
     """One loaded model. Threads may share it.
 
     Args:
@@ -65,6 +65,8 @@ class Aligner:
         commercial_only: Refuse a model unless its card allows commercial use. By default, the
             variable FACEPIN_COMMERCIAL_ONLY decides.
     """
+
+    scheme: Scheme | None
 
     def __init__(
         self, model: str | Path | Model | None = None, *, commercial_only: bool | None = None
@@ -210,7 +212,7 @@ class Aligner:
         packed = self._cascade.packed
         with np.errstate(all="ignore"):
             if previous is None:
-                if self.scheme is None:
+                if not self.has_face_scheme:
                     raise OptionError(
                         f"the model {self.name} lacks the points that five_points names"
                     )

@@ -202,7 +202,7 @@ class shape_predictor:
 
     def __call__(self, image: Pixels, box: Rectangle) -> full_object_detection:
         """The points of the face in `box`, in a uint8 image, HxW grey or HxWx3 RGB."""
-        five_points = getattr(box, "five_points", None) if self._aligner.scheme else None
+        five_points = getattr(box, "five_points", None) if self._aligner.has_face_scheme else None
         [landmarks] = self._aligner.fit(image, _edges(box), five_points=five_points).landmarks
         whole = np.floor(landmarks + 0.5).astype(int).tolist()
         return full_object_detection(box, [point(x, y) for x, y in whole])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -112,6 +113,25 @@ IBUG68 = Scheme(
 )
 
 SCHEMES = {IBUG68.name: IBUG68}
+
+
+class HasScheme:
+    """A base class for models and data sets, with the two questions to ask of their `scheme`."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def scheme(self) -> Scheme | None: ...
+
+    @property
+    def has_face_scheme(self) -> bool:
+        """Whether the points outline a whole face, in any of the schemes that facepin knows."""
+        return self.scheme is not None
+
+    @property
+    def is_ibug68(self) -> bool:
+        """Whether the points are iBUG's 68. Code that uses iBUG's point indices must ask this."""
+        return self.scheme is not None and self.scheme.name == IBUG68.name
 
 
 def mirror_order(pairs: list[tuple[int, int]], points: int) -> Array:

@@ -31,7 +31,7 @@ def test_a_doubtful_face_is_red_and_an_id_is_shown():
         for face in (
             Face(BOX, landmarks(), 0.9),
             Face(BOX, landmarks(), 0.1),
-            TrackedFace(7, BOX, landmarks(), 0.9, None),
+            TrackedFace(BOX, landmarks(), 0.9, id=7),
         )
     )
     assert (sure[172, 180].argmax(), doubtful[172, 180].argmax()) == (1, 0)

@@ -3,10 +3,10 @@ import pytest
 
 from facepin.detection import Detector
 from facepin.pipeline.boxes import read_boxes
+from facepin.pipeline.locator import Stopwatch
 from facepin.pipeline.options import TrackOptions, parse_options
 from facepin.pipeline.pipeline import Pipeline
-from facepin.pipeline.stopwatch import Stopwatch
-from facepin.tracking.frames import FramePipeline
+from facepin.tracking.tracker import FramePipeline
 from sample_face import PHOTO, aligner
 from support import SAMPLE_BOX, SAMPLE_PHOTO
 

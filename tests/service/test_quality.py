@@ -19,7 +19,7 @@ def test_the_sample_is_good_but_for_its_size():
         "eye_distance"
     ]
     grey = face_quality(cv2.cvtColor(PHOTO, cv2.COLOR_RGB2GRAY), landmarks())
-    assert grey[:4] == pytest.approx([*quality.values()][:4], abs=0.01)
+    assert grey[:4] == tuple(quality.values())[:4]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 0), (0, 1)])

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from facepin.errors import OptionError
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.pipeline import Pipeline
 from facepin.pipeline.result import Alignment, offered_includes, to_json
+from facepin.schemes import IBUG68, SCHEMES
 from random_models import random_model
 from sample_face import PHOTO, aligner
 from support import SAMPLE_BOX
@@ -48,3 +50,14 @@ def test_a_model_without_the_points_says_so():
     with pytest.raises(OptionError, match=r"pose needs iBUG's 68.* has 12 points"):
         aligned([SAMPLE_BOX], "pose", wings)
     assert len(aligned([SAMPLE_BOX], "point_scores", wings)["faces"][0]["point_scores"]) == 12
+
+
+def test_another_face_scheme_is_offered_nothing_that_needs_ibugs_points(monkeypatch):
+    # It has 68 points too, so only its name can tell that iBUG's indices do not apply.
+    monkeypatch.setitem(SCHEMES, "other68", replace(IBUG68, name="other68"))
+    other = Aligner(random_model(card={"scheme": "other68"}))
+    assert (other.has_face_scheme, other.is_ibug68) == (True, False)
+    assert offered_includes(other) == ["point_scores"]
+    for name in ("pose", "regions"):
+        with pytest.raises(OptionError, match=f"{name} needs iBUG's 68"):
+            aligned([SAMPLE_BOX], name, other)

@@ -30,7 +30,7 @@ def head_file(tmp_path):
 def median_error(head, layers=None):
     """In degrees, of the head's own x axis, on fresh views."""
     features, wanted = random_views(head, 500, np.random.default_rng(1))
-    yaw = fit_heads(features.reshape(-1, 68, 2), layers=layers)[:, kernels.ANGLES]
+    yaw = fit_heads(features.reshape(-1, 68, 2), layers=layers)["pose"][:, 0]
     return np.median(abs(yaw - np.degrees(np.arcsin(wanted[:, kernels.ACROSS + 2]))))
 
 

@@ -38,7 +38,7 @@ class FileAligner:
         self._model = job.model
         self.options, self.aligner = job.options, Aligner(job.model)
         # Boxes for a model of unknown points may well be around something other than faces.
-        is_boxed_object = not self.aligner.scheme and (job.has_table or job.options.boxes)
+        is_boxed_object = not self.aligner.has_face_scheme and (job.has_table or job.options.boxes)
         detector = None if is_boxed_object and not job.detector else open_detector(job.detector)
         self.pipeline = Pipeline([self.aligner], detector)
         can_search = Locator(self.aligner, detector, job.options).can_search

@@ -14,8 +14,7 @@ from facepin.io.atomic import exclusive, replacing
 from facepin.pipeline.options import TrackOptions
 from facepin.pipeline.pipeline import Pipeline
 from facepin.pipeline.result import FrameResult
-from facepin.tracking.frames import FramePipeline
-from facepin.tracking.tracker import tracked_faces
+from facepin.tracking.tracker import FramePipeline, tracked_faces
 
 
 def track_video(

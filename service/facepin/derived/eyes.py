@@ -1,10 +1,10 @@
 """How far the eyes and the mouth are open, and whether they can be seen."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from facepin.derived import kernels
+from facepin.derived.points import split_columns
 from facepin.derived.pose import fit_heads
 from facepin.geometry import Array
 
@@ -13,14 +13,14 @@ SHUT_BELOW = 0.2
 
 
 class Openings(NamedTuple):
-    """Height over width, as seen from the front; NaN for an eye or mouth that cannot be seen.
+    """Height over width, as seen from the front. Left and right are the sides of the image.
 
-    Left and right are the sides of the image, for an upright face.
+    An eye or mouth that cannot be seen is NaN in Python, and null in JSON.
     """
 
-    left: Array
-    right: Array
-    mouth: Array
+    left: Annotated[Array, float | None, "The eye on the image's left, for an upright face."]
+    right: Annotated[Array, float | None, "The eye on the image's right."]
+    mouth: Annotated[Array, float | None, "The gap between the lips."]
 
 
 def eye_openings(landmarks: ArrayLike, point_scores: ArrayLike | None = None) -> Openings:
@@ -31,5 +31,4 @@ def eye_openings(landmarks: ArrayLike, point_scores: ArrayLike | None = None) ->
         point_scores: (68,) or (N, 68), from `point_scores=True`. Without them, an eye that is
             turned away is still NaN, but one that is covered is not.
     """
-    ratios = fit_heads(landmarks, point_scores)[..., kernels.RATIOS : kernels.COVERED].astype(float)
-    return Openings(*map(ratios.take, range(3), (-1, -1, -1)))
+    return Openings(*split_columns(fit_heads(landmarks, point_scores)["openings"].astype(float)))

@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 from facepin.engine.jit import F2, F3, IMAGE, compiled, compiled_on_first_use, inlined, subroutine
+from facepin.engine.pixels import LUMA
 from facepin.engine.simd import byte_at
 from facepin.geometry import Array, Floats, Pixels
 
@@ -15,10 +16,17 @@ WIDTHS = 6  # logarithms of the width that each eye and the mouth would have, se
 SHAPE = 9  # the 68 points in the head's own frame, in millimetres
 OUTPUTS = SHAPE + 68 * 3
 
-# The columns that `fit_heads` gives. For each eye and the mouth, the ratio is NaN if it cannot be
-# seen, and `COVERED` is 1 if that is although it is towards the camera. The last are the 68 points
-# in the camera's frame.
-ANGLES, RATIOS, COVERED, POINTS = 0, 3, 6, SHAPE
+HEAD_FIT = np.dtype([("pose", "3f"), ("openings", "3f"), ("covered", "3f"), ("points", "(68,3)f")])
+"""The record that `fit_heads` writes for each face. All its fields are float32.
+
+- pose: yaw, pitch and roll, in degrees.
+- openings: the aspect ratios of the left eye, the right eye and the mouth. NaN if not visible.
+- covered: for the same three parts, 1 if the part faces the camera but is occluded, and else 0.
+- points: the 68 points in the camera's axes, in millimetres.
+"""
+# The kernel writes that record over the regressor's outputs, which have the same size. These are
+# the offsets of its first three fields, and the points stay at `SHAPE`.
+_POSE, _OPENINGS, _COVERED = 0, 3, 6
 
 # For each eye and the mouth: the pairs of points that face each other across it, upper first.
 GAPS = np.array([[(37, 41), (38, 40)], [(43, 47), (44, 46)], [(61, 67), (63, 65)]])
@@ -113,9 +121,9 @@ def _interpret(points: Array, scores: Floats, turn: complex, head: Floats) -> No
 
     # Past a profile, yaw goes on growing rather than pitch and roll jumping by 180 degrees.
     front = math.copysign(1.0, bz)
-    head[ANGLES] = math.degrees(math.atan2(az, front * math.hypot(ax, ay)))
-    head[ANGLES + 1] = math.degrees(math.atan2(-front * dz, front * bz))
-    head[ANGLES + 2] = math.degrees(math.atan2(-front * ay, front * ax))
+    head[_POSE] = math.degrees(math.atan2(az, front * math.hypot(ax, ay)))
+    head[_POSE + 1] = math.degrees(math.atan2(-front * dz, front * bz))
+    head[_POSE + 2] = math.degrees(math.atan2(-front * ay, front * ax))
 
     for part in range(3):
         gap = 0.0
@@ -131,8 +139,8 @@ def _interpret(points: Array, scores: Floats, turn: complex, head: Floats) -> No
         for index in range(len(scores)):
             score += _PART_WEIGHTS[part, index] * scores[index]
         is_hidden, least = score < _LEAST_SCORE, _LEAST_FACING[part]
-        head[RATIOS + part] = np.nan if is_hidden or facing < least else ratio
-        head[COVERED + part] = is_hidden and facing > least + _CLEARLY
+        head[_OPENINGS + part] = np.nan if is_hidden or facing < least else ratio
+        head[_COVERED + part] = is_hidden and facing > least + _CLEARLY
 
     for at in range(SHAPE, OUTPUTS, 3):
         x, y, z = head[at], head[at + 1], head[at + 2]
@@ -226,14 +234,14 @@ def _grey(image: Pixels, x: float, y: float) -> float:
     at = row * down + column * right
     upper = _luma(image, at) * (1 - x) + _luma(image, at + right) * x
     lower = _luma(image, at + down) * (1 - x) + _luma(image, at + down + right) * x
-    return (upper * (1 - y) + lower * y) * 0.001
+    return upper * (1 - y) + lower * y
 
 
 @inlined
 def _luma(image: Pixels, address: int) -> int:
-    """In thousandths."""
+    """The grey level of the pixel at byte offset `address`, rounded as the engine rounds it."""
+    red, step = int(byte_at(image, address)), image.strides[2]
     if image.shape[2] < 3:
-        return int(1000 * byte_at(image, address))
-    step = image.strides[2]
-    red, green = byte_at(image, address), byte_at(image, address + step)
-    return int(299 * red + 587 * green + 114 * byte_at(image, address + 2 * step))
+        return red
+    green, blue = int(byte_at(image, address + step)), int(byte_at(image, address + 2 * step))
+    return (LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue + LUMA[3]) >> 16

@@ -19,7 +19,7 @@ class MissingPointsError(OptionError):
 
 def require_ibug68(aligner: Aligner, job: str) -> None:
     """Refuse `job` for a model that does not give the points that it needs."""
-    if aligner.scheme is None:
+    if not aligner.is_ibug68:
         raise MissingPointsError(
             f"{job} needs iBUG's 68 face points, and model '{aligner.name}' has "
             f"{len(aligner.card.point_names)} points of another scheme"
@@ -41,6 +41,11 @@ def as_68_points(landmarks: ArrayLike) -> Array:
     if not math.isfinite(np.vdot(points, points)):
         raise MissingPointsError("some landmarks are not finite numbers")
     return points
+
+
+def split_columns(values: Array) -> list[Array]:
+    """Split (..., K) into K arrays, each with a value per face. One face gives K scalars."""
+    return [values.take(column, -1) for column in range(values.shape[-1])]
 
 
 def five_points(landmarks: ArrayLike) -> Floats:

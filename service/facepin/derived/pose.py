@@ -8,14 +8,14 @@ import math
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from facepin.derived import kernels
-from facepin.derived.points import as_68_points
+from facepin.derived.points import as_68_points, split_columns
 from facepin.errors import OptionError
 from facepin.geometry import Array, Floats
 from facepin.schemes import MIRRORED_ORDER
@@ -25,14 +25,11 @@ Layers = tuple[Floats, Floats, Floats]
 
 
 class Pose(NamedTuple):
-    """Degrees, 0 for a face that looks into the camera."""
+    """The head's angles in degrees. All are 0 for a face that looks into the camera."""
 
-    yaw: Array
-    """Positive as the nose turns to the image's right."""
-    pitch: Array
-    """Positive as the nose turns up."""
-    roll: Array
-    """Positive as the face turns anticlockwise in the image."""
+    yaw: Annotated[Array, float, "Positive as the nose turns to the image's right."]
+    pitch: Annotated[Array, float, "Positive as the nose turns up."]
+    roll: Annotated[Array, float, "Positive as the face turns anticlockwise in the image."]
 
 
 def head_pose(landmarks: ArrayLike) -> Pose:
@@ -43,8 +40,7 @@ def head_pose(landmarks: ArrayLike) -> Pose:
     Args:
         landmarks: (68, 2) or (N, 68, 2).
     """
-    angles = fit_heads(landmarks)[..., kernels.ANGLES : kernels.RATIOS].astype(float)
-    return Pose(*map(angles.take, range(3), (-1, -1, -1)))
+    return Pose(*split_columns(fit_heads(landmarks)["pose"].astype(float)))
 
 
 def landmarks_3d(landmarks: ArrayLike) -> Floats:
@@ -57,13 +53,12 @@ def landmarks_3d(landmarks: ArrayLike) -> Floats:
     Args:
         landmarks: (68, 2) or (N, 68, 2).
     """
-    heads = fit_heads(landmarks)
-    return heads[..., kernels.POINTS :].reshape(*heads.shape[:-1], 68, 3)
+    return fit_heads(landmarks)["points"]
 
 
 def fit_heads(
     landmarks: ArrayLike, point_scores: ArrayLike | None = None, layers: Layers | None = None
-) -> Floats:
+) -> Array:
     """A row of `kernels.fit_heads` for each face, by the bundled regressor or by `layers`."""
     points = as_68_points(landmarks)
     faces, (first, second, third) = points.reshape(-1, 68, 2), layers or _bundled_layers()
@@ -74,7 +69,7 @@ def fit_heads(
     heads = np.zeros((len(faces), kernels.OUTPUTS), np.float32)
     scratch = np.empty((3, max(first.shape)), np.float32)
     kernels.fit_heads(faces, scores, first, second, third, scratch, heads)
-    return heads.reshape(*points.shape[:-2], kernels.OUTPUTS)
+    return heads.view(kernels.HEAD_FIT).reshape(points.shape[:-2])
 
 
 def _checked_scores(point_scores: ArrayLike, wanted: tuple[int, ...]) -> Floats:

@@ -1,13 +1,13 @@
 """Whether a face is good enough for an ID photo or for recognition."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
 from facepin.derived import kernels
-from facepin.derived.points import as_68_points
+from facepin.derived.points import as_68_points, split_columns
 from facepin.derived.pose import fit_heads
 from facepin.geometry import Array, Pixels, checked_image
 
@@ -16,20 +16,19 @@ SUGGESTED_LEAST = {"eye_distance": 60.0, "sharpness": 0.35, "brightness": 0.35, 
 
 
 class Quality(NamedTuple):
-    """A value for each face."""
+    """Measures of a face's size, focus, light and completeness.
 
-    eye_distance: Array
-    """Pixels between the centres of the eyes."""
-    sharpness: Array
-    """0 to 1: how steep the edges of the features are, for their contrast and the face's size."""
-    brightness: Array
-    """0 to 1: the level of the face's lightest parts. The whites of the eyes count, so that dark
-    skin does not read as poor light."""
-    inside: Array
-    """0 to 1: the share of the face, from brows to chin, that lies in the picture."""
-    eyes_covered: Array | None
-    """An eye is towards the camera and cannot be seen. None without point scores."""
-    mouth_covered: Array | None
+    An ID photo should have an eye_distance of at least 60, a sharpness and a brightness of 0.35,
+    and 0.99 inside. Brightness counts the whites of the eyes, so that dark skin does not read as
+    poor light. Without point scores, the last two are None in Python, and null in JSON.
+    """
+
+    eye_distance: Annotated[Array, float, "Pixels between the centres of the eyes."]
+    sharpness: Annotated[Array, float, "0 to 1: how steep the edges of the features are."]
+    brightness: Annotated[Array, float, "0 to 1: the grey level of the face's lightest parts."]
+    inside: Annotated[Array, float, "0 to 1: the share of the face that lies in the image."]
+    eyes_covered: Annotated[Array | None, bool | None, "An eye faces the camera but is hidden."]
+    mouth_covered: Annotated[Array | None, bool | None, "The mouth faces the camera but is hidden."]
 
 
 def face_quality(
@@ -42,13 +41,11 @@ def face_quality(
         landmarks: (68, 2) or (N, 68, 2).
         point_scores: (68,) or (N, 68), from `point_scores=True`, to tell what is covered.
     """
-    measures = measure_faces(image, landmarks)
-    eye_distance, sharpness, brightness, inside = map(measures.take, range(4), (-1,) * 4)
-    if point_scores is None:
-        return Quality(eye_distance, sharpness, brightness, inside, None, None)
-    covered: Array = fit_heads(landmarks, point_scores)[..., kernels.COVERED : kernels.POINTS] > 0
-    left, right, mouth = map(covered.take, range(3), (-1,) * 3)
-    return Quality(eye_distance, sharpness, brightness, inside, left | right, mouth)
+    measures = split_columns(measure_faces(image, landmarks))
+    if point_scores is not None:
+        left, right, mouth = split_columns(fit_heads(landmarks, point_scores)["covered"] > 0)
+        return Quality._make([*measures, left | right, mouth])
+    return Quality._make([*measures, None, None])
 
 
 def measure_faces(image: Pixels, landmarks: ArrayLike) -> Array:

@@ -7,12 +7,17 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from facepin.detection.download import fetch_yunet
-from facepin.detection.pyramid import LONGEST_SIDE, rescale
-from facepin.detection.search import DEFAULT_THRESHOLD, Check, Search, go_on
-from facepin.detection.suppression import one_per_face, surrounds_better
+from facepin.detection.search import (
+    DEFAULT_THRESHOLD,
+    LONGEST_SIDE,
+    Check,
+    Search,
+    never_cancel,
+    rescale,
+)
+from facepin.detection.suppression import encloses_better, one_per_face
 from facepin.detection.two_stage import TwoStage
-from facepin.detection.yunet import YuNet
+from facepin.detection.yunet import YuNet, fetch_yunet
 from facepin.errors import ModelError, OptionError
 from facepin.geometry import Floats, Pixels, checked_image
 from facepin.model.bundled import SUFFIX
@@ -100,13 +105,13 @@ class Detector:
             image = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), np.uint8)
         picture = rescale(image, self._scale(width, height, min_size))
         found = [
-            self._find_turned(picture, turns, threshold, check or go_on, max_faces)
+            self._find_turned(picture, turns, threshold, check or never_cancel, max_faces)
             for turns in range(4 if rotations else 1)
         ]
         points, scores = (np.concatenate(part) for part in zip(*found, strict=True))
 
-        if self.search.sees_halos:
-            alone = ~surrounds_better(points[:, :2].reshape(-1, 4), scores)
+        if self.search.suppresses_enclosing_boxes:
+            alone = ~encloses_better(points[:, :2].reshape(-1, 4), scores)
             points, scores = points[alone], scores[alone]
         kept = one_per_face(points[:, :2].reshape(-1, 4), scores, self.search.largest_face)
         enlarge = np.array([width / picture.shape[1], height / picture.shape[0]], np.float32)
@@ -129,7 +134,7 @@ class Detector:
 
     def _scale(self, width: int, height: int, min_size: float | None) -> float:
         if min_size is None:
-            return self.search.usual_scale(width, height)
+            return self.search.default_scale(width, height)
         # A large photo is not enlarged: the work would have no bound.
         largest = min(_MOST_ENLARGEMENT, max(1, LONGEST_SIDE / max(width, height)))
         return min(self.search.smallest_face / min_size, largest)

@@ -40,7 +40,7 @@ def one_per_face(boxes: Array, scores: Array, largest_face: float) -> Array:
     return best_first[~within]
 
 
-def surrounds_better(boxes: Array, scores: Array) -> Array:
+def encloses_better(boxes: Array, scores: Array) -> Array:
     """For each box, whether a much smaller one with a higher score lies wholly within it."""
     surrounds = np.zeros(len(scores), bool)
     if len(scores) > 1:

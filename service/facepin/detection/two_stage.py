@@ -13,8 +13,7 @@ from typing import Literal, NamedTuple
 import cv2
 import numpy as np
 
-from facepin.detection.pyramid import halvings
-from facepin.detection.search import DEFAULT_THRESHOLD, Check, go_on
+from facepin.detection.search import DEFAULT_THRESHOLD, Check, halvings, never_cancel
 from facepin.detection.suppression import best_of_overlapping, one_per_face
 from facepin.engine.onnx import open_session
 from facepin.errors import ModelError
@@ -61,7 +60,7 @@ class TwoStage:
     needs_colour = False
     smallest_face = 24.0
     largest_face = 0.0
-    sees_halos = True
+    suppresses_enclosing_boxes = True
     seconds_per_pixel = 4e-9
 
     def __init__(self, header: DetectorHeader, graphs: dict[str, Array]) -> None:
@@ -79,7 +78,7 @@ class TwoStage:
     def write(self, path: Path) -> None:
         write_container(self.header, self.graphs, path)
 
-    def usual_scale(self, width: int, height: int) -> float:
+    def default_scale(self, width: int, height: int) -> float:
         scale = 1.0
         while width * height * scale**2 > USUAL_PIXELS:
             scale /= 2
@@ -124,7 +123,7 @@ class TwoStage:
         return as_pairs(points[sure]), scores[sure]
 
     def propose(
-        self, levels: list[Pixels], least: float, check: Check = go_on, finest: int = 0
+        self, levels: list[Pixels], least: float, check: Check = never_cancel, finest: int = 0
     ) -> Array:
         """The frames (N, 2) of likely faces: those whose logit is at least `least`."""
         answers, anchors = [], []
@@ -144,7 +143,7 @@ class TwoStage:
         frames = _moved(np.array(anchors, np.complex64).reshape(-1, 2), found)
         return np.asarray(frames[distinct(frames, found[:, 0])])
 
-    def look(self, levels: list[Pixels], frames: Array, check: Check = go_on) -> Look:
+    def look(self, levels: list[Pixels], frames: Array, check: Check = never_cancel) -> Look:
         """Scores and refines each frame, from a crop about it."""
         answers = np.empty((len(frames), REFINEMENT_OUTPUTS), np.float32)
         for start in range(0, len(frames), _BATCH):

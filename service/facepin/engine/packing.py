@@ -83,7 +83,7 @@ def pack(model: Model) -> Packed:
 
 def _tight_box(model: Model) -> Floats:
     low, high = model.mean_shape.min(axis=0), model.mean_shape.max(axis=0)
-    side = np.sqrt((high - low).prod()) if model.scheme else 0
+    side = np.sqrt((high - low).prod()) if model.has_face_scheme else 0
     return np.array(model.tight_box or (*(low + high) / 2, side), np.float32)
 
 

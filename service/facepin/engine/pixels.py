@@ -19,6 +19,8 @@ from facepin.engine.simd import (
 from facepin.engine.transforms import BOTTOM, LEFT, RIGHT, TOP, XX, XY, X, Y
 from facepin.geometry import Array, Floats, Pixels
 
+LUMA = 19596, 38470, 7470, 32768
+"""OpenCV's weights of red, green and blue in a grey level, then a half for rounding, over 65536."""
 _SMALL_FACE = 128  # pixels from the centre to the edge
 _f32, _index = np.float32, np.uint64  # unsigned indices skip numba's test for negative ones
 
@@ -83,7 +85,7 @@ def read_grey(image: Pixels, addresses: Array, count: int, convention: Any, valu
         values[spot + plane] = byte_at(image, address + channel)
         values[spot + plane + plane] = byte_at(image, address + 2 * channel)
     # In 65536ths, exact as floats: dlib's mean, rounded down, or OpenCV's luma.
-    weights = (21846, 21846, 21846, 0) if convention == DLIB else (19596, 38470, 7470, 32768)
+    weights = (21846, 21846, 21846, 0) if convention == DLIB else LUMA
     for first in range(0, count, LANES):
         grey = splat(weights[3])
         for colour in range(3):

@@ -11,7 +11,7 @@ import numpy as np
 from facepin.errors import ModelError
 from facepin.geometry import Array, Floats
 from facepin.model.card import ModelCard
-from facepin.schemes import SCHEMES, Scheme
+from facepin.schemes import SCHEMES, HasScheme, Scheme
 
 MAX_DEPTH = 8
 MAX_PROBES = 32767
@@ -189,7 +189,7 @@ class Retries:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(HasScheme):
     card: ModelCard
     mean_shape: Floats
     """(points, 2)."""
@@ -242,7 +242,7 @@ class Model:
         _require(self.network or not self.large_network, "the large network has no small one")
         _require(self.network or not self.visibility_weight, "visibility needs a network")
         _require(self.confidence_head or not self.retries, "retries need a score")
-        _require(self.scheme or not self.pupil_head, "only faces have pupils")
+        _require(self.is_ibug68 or not self.pupil_head, "pupils need iBUG's 68 points")
         numbers = np.array([self.visibility_weight, *(self.tight_box or ())], np.float32)
         _require_array("the tight box or the visibility's weight", numbers, np.float32, None)
         _require(0 < len(self.starts) <= MAX_STARTS, f"there are not 1 to {MAX_STARTS} starts")

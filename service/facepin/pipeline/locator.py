@@ -1,7 +1,11 @@
-"""From pixels to fitted faces: choose where to start, then align. Stills and video share this."""
+"""Finding and fitting the faces of one image: decode it, detect faces if need be, and align them.
+
+Photos and video frames both go through `Locator`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -16,7 +20,6 @@ from facepin.imaging import ImageHeader, ImageLimits, decode_image, read_header
 from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.options import CommonOptions
 from facepin.pipeline.result import INCLUDES
-from facepin.pipeline.stopwatch import Stopwatch
 
 
 class NoDetectorError(FacepinError):
@@ -30,7 +33,7 @@ class NoDetectorError(FacepinError):
 
 
 def open_detector(name: str | None, commercial_only: bool | None = None) -> Detector | None:
-    """What `--detector` names: by default the bundled one, and nothing for "none"."""
+    """Load the detector that `--detector` names: the bundled one by default, or None for "none"."""
     if name and name.lower() == "none":
         return None
     return Detector(name or DEFAULT_DETECTOR, commercial_only=commercial_only)
@@ -43,11 +46,32 @@ def header_of(image: bytes | Pixels, limits: ImageLimits = DEFAULT_LIMITS) -> Im
     return ImageHeader("array", width, height, 1)
 
 
+class Stopwatch:
+    """Adds up the seconds that a request spends in each stage, such as "decode" and "align"."""
+
+    __slots__ = ("_mark", "stages")
+
+    def __init__(self) -> None:
+        self.stages: dict[str, float] = {}
+        self._mark = perf_counter()
+
+    def lap(self, stage: str) -> None:
+        """Add the seconds since the last lap to `stage`."""
+        now = perf_counter()
+        self.stages[stage] = self.stages.get(stage, 0.0) + now - self._mark
+        self._mark = now
+
+    def add(self, other: "Stopwatch") -> None:
+        for stage, seconds in other.stages.items():
+            self.stages[stage] = self.stages.get(stage, 0.0) + seconds
+
+
 @dataclass(slots=True)
 class LazyImage:
-    """An image file that is decoded when and as far as it is needed, or else an array.
+    """An image file that is decoded only when its pixels are first needed, or else an array.
 
-    It also times the steps of the work on it, and calls `check` between them.
+    It also carries the request's stopwatch, and its `check`, which is called after each step and
+    raises to cancel the request.
     """
 
     data: bytes | Pixels
@@ -58,7 +82,11 @@ class LazyImage:
     _decoded: dict[bool, Pixels] = field(default_factory=dict)
 
     def pixels(self, *, colour: bool = False, windows: Array | None = None) -> Pixels:
-        """A file's own grey, or RGB; an array as it is. `windows` are all that will be read."""
+        """Decode the file to grey, or to RGB if `colour`. An array is returned unchanged.
+
+        `windows` (N, 4) promises that the caller reads only those rectangles, so the decoder may
+        skip the rest.
+        """
         if not isinstance(self.data, bytes):
             return self.data
         if colour in self._decoded:
@@ -66,7 +94,7 @@ class LazyImage:
         pixels = decode_image(
             self.data, colour=colour, limits=self.limits, header=self.header, windows=windows
         ).pixels
-        # Only a JPEG's grey is really decoded in part.
+        # Only a complete image may be cached. In grey, every format but JPEG ignores `windows`.
         if windows is None or (self.header.format != "JPEG" and not colour):
             self._decoded[colour] = pixels
         self.end_step("decode")
@@ -79,11 +107,13 @@ class LazyImage:
 
 
 @dataclass(slots=True)
-class Found:
+class FittedFaces:
+    """The fits of one image, with what the detector reported if it was the one to find them."""
+
     fits: Fits
-    pixels: Pixels  # What they were fitted on.
+    pixels: Pixels  # The decoded image that the faces were fitted on.
     detection_scores: Floats | None = None
-    truncated: bool = False
+    truncated: bool = False  # True if faces were left out because of `max_boxes`.
 
     def drop_below(self, min_score: float) -> None:
         if self.fits.scores is None:
@@ -105,11 +135,12 @@ class Locator:
 
     @property
     def can_search(self) -> bool:
+        """Whether an image that comes without boxes can be handled."""
         return self.aligner.card.whole_image or self.detector is not None
 
     @property
     def search_detector(self) -> Detector | None:
-        """The detector that `search` runs: none for a model that fits the whole image."""
+        """The detector that `search` runs. A model that fits the whole image needs none."""
         return None if self.aligner.card.whole_image else self.detector
 
     def fit(
@@ -118,19 +149,21 @@ class Locator:
         boxes: ArrayLike | None,
         previous: ArrayLike | None = None,
         five_points: ArrayLike | None = None,
-    ) -> Found:
-        """Align the faces that the caller places, or with no start, those that a search finds."""
+    ) -> FittedFaces:
+        """Align the faces at the given boxes or points. If none are given, search for faces."""
         if previous is not None or five_points is not None:
             return self._align(image.pixels(), boxes, previous=previous, five_points=five_points)
         if boxes is None:
             return self.search(image)
-        is_sure_to_read_more = self.options.effort == "best" or self.aligner.roams
-        if not isinstance(image.data, bytes) or is_sure_to_read_more or self._needs("pixels"):
+        reads_beyond_boxes = self.options.effort == "best" or self.aligner.roams
+        if not isinstance(image.data, bytes) or reads_beyond_boxes or self._needs("pixels"):
             return self._align(image.pixels(), boxes)
+        # Decode only the parts around the boxes. A retry calls `more_pixels` to get the rest.
         windows = self.aligner.windows(boxes)
         return self._align(image.pixels(windows=windows), boxes, more_pixels=image.pixels)
 
-    def search(self, image: LazyImage) -> Found:
+    def search(self, image: LazyImage) -> FittedFaces:
+        """Detect the faces and align them, or fit a whole-image model to the whole image."""
         if not self.can_search:
             raise NoDetectorError
         detector, options = self.search_detector, self.options
@@ -146,18 +179,20 @@ class Locator:
         )
         image.end_step("detect")
         kept = np.s_[: self.max_boxes]
-        five_points = detected.five_points[kept] if self.aligner.scheme else None
+        five_points = detected.five_points[kept] if self.aligner.has_face_scheme else None
         found = self._align(image.pixels(), detected.boxes[kept], five_points=five_points)
         found.detection_scores = detected.scores[kept]
         found.truncated = len(found.detection_scores) < len(detected)
         return found
 
-    def _align(self, pixels: Pixels, boxes: ArrayLike | None, **more: Any) -> Found:
+    def _align(self, pixels: Pixels, boxes: ArrayLike | None, **more: Any) -> FittedFaces:
         point_scores = "point_scores" in self.options.include or (
             self._needs("point_scores") and self.aligner.model.point_head is not None
         )
         more |= {"point_scores": point_scores, "pupils": "pupils" in self.options.include}
-        return Found(self.aligner.fit(pixels, boxes, effort=self.options.effort, **more), pixels)
+        return FittedFaces(
+            self.aligner.fit(pixels, boxes, effort=self.options.effort, **more), pixels
+        )
 
     def _needs(self, source: str) -> bool:
         return any(getattr(INCLUDES[name], source) for name in self.options.include)

@@ -13,10 +13,9 @@ from facepin.imaging import ImageHeader, ImageLimits
 from facepin.imaging.encode import BYTES_PER_PIXEL, SECONDS_PER_PIXEL, Format
 from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.boxes import pixel_corners
-from facepin.pipeline.locator import LazyImage, Locator, NoDetectorError, header_of
+from facepin.pipeline.locator import LazyImage, Locator, NoDetectorError, Stopwatch, header_of
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.result import Alignment, describe_faces, describe_image
-from facepin.pipeline.stopwatch import Stopwatch
 
 # Costs are round figures for one core of a server. They only have to be right within a few times.
 _SECONDS_PER_FACE = {"auto": 0.5e-3, "best": 1.5e-3}

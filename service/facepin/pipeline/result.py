@@ -15,8 +15,8 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from facepin import derived
 from facepin.aligner import Aligner, Fits
-from facepin.derived import kernels, pose, quality
-from facepin.geometry import Array, Floats, Pixels
+from facepin.derived import Openings, Pose, Quality, pose, quality
+from facepin.geometry import Array, Pixels
 from facepin.imaging import ImageHeader
 
 BoxList = Annotated[list[float], Field(min_length=4, max_length=4)]
@@ -39,10 +39,10 @@ class Source:
 
     fits: Fits
     pixels: Pixels
-    _heads: Floats | None = None
+    _heads: Array | None = None
 
     @property
-    def heads(self) -> Floats:
+    def heads(self) -> Array:
         """The 3-D heads behind the landmarks, fitted once for all the fields that need them."""
         if self._heads is None:
             self._heads = pose.fit_heads(self.fits.landmarks, self.fits.point_scores)
@@ -69,46 +69,26 @@ class Columns(tuple[str, ...]):
         return super().__new__(cls, names)
 
 
-class Pose(TypedDict):
-    """In degrees."""
+def written_as_object(record: type) -> GetPydanticSchema:
+    """The JSON type of one face's values in `record`, a named tuple of arrays such as `Pose`.
 
-    yaw: float
-    pitch: float
-    roll: float
-
-
-class Openings(TypedDict):
-    """Height over width, as seen from the front; null for one that cannot be seen.
-
-    Left and right are the sides of the image.
+    Each of the tuple's fields is annotated with its JSON type and its description.
     """
-
-    left: float | None
-    right: float | None
-    mouth: float | None
-
-
-@documented
-class Quality(TypedDict):
-    eye_distance: float
-    """Pixels between the centres of the eyes. An ID photo should have 60."""
-    sharpness: float
-    """From 0 to 1. An ID photo should have 0.35."""
-    brightness: float
-    """From 0 to 1, of the face's lightest parts. An ID photo should have 0.35."""
-    inside: float
-    """The share of the face that lies in the picture. An ID photo should have 0.99."""
-    eyes_covered: bool | None
-    """Null from a model without point scores."""
-    mouth_covered: bool | None
+    fields = {
+        name: Annotated[hint.__metadata__[0], Field(description=hint.__metadata__[1])]
+        for name, hint in record.__annotations__.items()
+    }
+    json_type = cast(Any, TypedDict)(record.__name__, fields)
+    json_type.__doc__ = record.__doc__
+    return written_as(json_type)
 
 
-def _records(kind: type, rows: Array, decimals: int) -> list[dict[str, Any]]:
-    """Each row under the first keys of `kind`, with None for NaN.
+def _records(keys: tuple[str, ...], rows: Array, decimals: int) -> list[dict[str, Any]]:
+    """Each row as a dict with the first of `keys`, with None for NaN.
 
     Most requests have one face, for which a call to NumPy costs more than this loop.
     """
-    keys, scale = kind.__annotations__, 10**decimals
+    scale = 10**decimals
     return [
         {
             key: None if isnan(value) else round(value * scale) / scale
@@ -118,20 +98,18 @@ def _records(kind: type, rows: Array, decimals: int) -> list[dict[str, Any]]:
     ]
 
 
-def _pose(source: Source) -> Column:
-    return _records(Pose, source.heads[:, kernels.ANGLES : kernels.RATIOS], 2)
-
-
 def _eyes(source: Source) -> Column:
-    return _records(Openings, source.heads[:, kernels.RATIOS : kernels.COVERED], 4)
+    return _records(Openings._fields, source.heads["openings"], 4)
 
 
 def _quality(source: Source) -> Column:
-    faces = _records(Quality, quality.measure_faces(source.pixels, source.fits.landmarks), 3)
+    faces = _records(
+        Quality._fields, quality.measure_faces(source.pixels, source.fits.landmarks), 3
+    )
     for index, face in enumerate(faces):
         face["eyes_covered"] = face["mouth_covered"] = None
         if source.fits.point_scores is not None:
-            left, right, mouth = source.heads[index, kernels.COVERED : kernels.POINTS].tolist()
+            left, right, mouth = source.heads["covered"][index].tolist()
             face["eyes_covered"], face["mouth_covered"] = left + right > 0, mouth > 0
     return faces
 
@@ -174,9 +152,15 @@ class FaceResult(_Fit, total=False):
     """In a video: the same for as long as the face is followed."""
     detection_score: Annotated[np.float32, written_as(float)]
     """If the face was detected."""
-    pose: Annotated[Pose, Include(_pose)]
+    pose: Annotated[
+        dict[str, float],
+        written_as_object(Pose),
+        Include(lambda source: _records(Pose._fields, source.heads["pose"], 2)),
+        Columns(*Pose._fields),
+    ]
     eyes: Annotated[
-        Openings,
+        dict[str, float | None],
+        written_as_object(Openings),
         Include(_eyes, point_scores=True),
         Columns("left_eye_opening", "right_eye_opening", "mouth_opening"),
     ]
@@ -200,7 +184,7 @@ class FaceResult(_Fit, total=False):
     landmarks_3d: Annotated[
         Array,
         written_as(list[Annotated[list[float], Field(min_length=3, max_length=3)]]),
-        Include(lambda source: source.heads[:, kernels.POINTS :].round(1).reshape(-1, 68, 3)),
+        Include(lambda source: source.heads["points"].round(1)),
         Columns("{}_x_mm", "{}_y_mm", "{}_z_mm"),
     ]
     """Millimetres, for a head of average size, from half-way between the outer eye corners. x runs
@@ -211,7 +195,12 @@ class FaceResult(_Fit, total=False):
         Columns("left_pupil_x", "left_pupil_y", "right_pupil_x", "right_pupil_y"),
     ]
     """Left, then right. That of an eye which is shut or hidden is a guess."""
-    quality: Annotated[Quality, Include(_quality, point_scores=True, pixels=True)]
+    quality: Annotated[
+        dict[str, Any],
+        written_as_object(Quality),
+        Include(_quality, point_scores=True, pixels=True),
+        Columns(*Quality._fields),
+    ]
     crop: Annotated[Crop, Columns("crop_file", *(f"crop_{entry}" for entry in _MATRIX))]
     """If crops were asked for."""
 
@@ -267,7 +256,7 @@ INCLUDES = {
 def offered_includes(aligner: Aligner) -> list[str]:
     """The values of `include` that a model can answer."""
     lacking = {"point_scores": not aligner.model.point_head, "pupils": not aligner.model.pupil_head}
-    fitting = (name for name, extra in INCLUDES.items() if extra.any_scheme or aligner.scheme)
+    fitting = (name for name, extra in INCLUDES.items() if extra.any_scheme or aligner.is_ibug68)
     return [name for name in fitting if not lacking.get(name)]
 
 

@@ -1,27 +1,31 @@
 """Tracking from Python."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 
 from numpy.typing import ArrayLike
 
-from facepin.aligner import Aligner, Effort, Fits
+from facepin.aligner import Aligner, Effort, Face, Fits
 from facepin.detection import DEFAULT_THRESHOLD, Detector
-from facepin.geometry import Floats, Pixels, checked_image
-from facepin.pipeline.locator import LazyImage, Locator, header_of
-from facepin.pipeline.options import TrackOptions, parse_as
+from facepin.detection.search import Check
+from facepin.geometry import Pixels, checked_image
+from facepin.pipeline.boxes import WrittenBox
+from facepin.pipeline.locator import LazyImage, Locator, Stopwatch, header_of
+from facepin.pipeline.options import CommonOptions, TrackOptions, parse_as, parse_options
+from facepin.pipeline.pipeline import Job, Located, Pipeline
+from facepin.pipeline.result import describe_faces, describe_image
 from facepin.tracking.tracks import Tracks
 
+_FIRST_FRAME_SECONDS = 0.02  # The first frame may have to load the smoother's compiled kernels.
+_face_values = attrgetter(*(field.name for field in fields(Face)))
 
-@dataclass(slots=True, eq=False)
-class TrackedFace:
-    """A `Face` with an id. Its box is the one around its landmarks."""
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class TrackedFace(Face):
+    """A `Face` in a video. Its box is the bounding box of its landmarks."""
 
     id: int
-    box: Floats
-    landmarks: Floats
-    score: float | None
-    point_scores: Floats | None
-    pupils: Floats | None = None
+    """Stays the same for as long as the face is followed. Ids count from 1."""
 
 
 class Tracker:
@@ -84,6 +88,43 @@ class Tracker:
 
 def tracked_faces(ids: list[int], fits: Fits) -> list[TrackedFace]:
     return [
-        TrackedFace(key, face.box, face.landmarks, face.score, face.point_scores, face.pupils)
+        TrackedFace(*_face_values(face), id=key)
         for key, face in zip(ids, fits.faces(), strict=True)
     ]
+
+
+class FramePipeline:
+    """Has the two calls of `Pipeline`. Give it the frames in order, from one thread at a time."""
+
+    def __init__(self, pipeline: Pipeline, options: TrackOptions) -> None:
+        self._pipeline = pipeline
+        common = {name: getattr(options, name) for name in CommonOptions.model_fields}
+        self._options = parse_options(common | {"boxes": []})
+        aligner = pipeline.aligner(options.model)
+        self._locator = Locator(aligner, pipeline.detector, options, pipeline.max_boxes)
+        self._tracks = Tracks(self._locator, options)
+
+    def prepare(self, image: bytes | Pixels, boxes: list[WrittenBox] | None = None) -> Job:
+        """`boxes` stand in for the detector on this frame."""
+        options = self._options.model_copy(update={"boxes": boxes}) if boxes else self._options
+        job = self._pipeline.prepare(image, options)
+        if boxes is None:
+            # A face may be lost in any frame, which starts a search at once.
+            job.boxes, job.detector = None, self._locator.search_detector
+        job.estimate(len(boxes) if boxes else 1, tracked=len(self._tracks))
+        if self._tracks.frame == 0:
+            job.seconds += _FIRST_FRAME_SECONDS
+        return job
+
+    def locate(
+        self, job: Job, watch: Stopwatch | None = None, check: Check | None = None
+    ) -> Located:
+        image = LazyImage(job.data, job.header, self._pipeline.limits, watch or Stopwatch(), check)
+        ids, fits = self._tracks.advance(image, job.boxes)
+        pixels = image.pixels()
+        faces = describe_faces(job.aligner, fits, pixels, job.options.include, {"id": ids})
+        result = describe_image(job.aligner.name, job.header, faces)
+        if self._tracks.truncated:
+            result["truncated"] = True
+        image.watch.lap("track")
+        return Located(image, fits, result)

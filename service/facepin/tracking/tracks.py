@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from facepin.aligner import Fits
 from facepin.errors import OptionError
 from facepin.geometry import Array, Pixels, box_around, checked_image, overlaps
-from facepin.pipeline.locator import Found, LazyImage, Locator, join_fits, take_fits
+from facepin.pipeline.locator import FittedFaces, LazyImage, Locator, join_fits, take_fits
 from facepin.pipeline.options import TrackOptions
 from facepin.tracking.cuts import CutFinder
 from facepin.tracking.smoother import Smoother, kernels
@@ -128,7 +128,12 @@ class Tracks:
         return [face for face, row in zip(good, repeats, strict=True) if not row.any()]
 
     def _merge(
-        self, frame: Pixels, followed: list[_Track], fits: Fits, found: Found, lost: list[_Track]
+        self,
+        frame: Pixels,
+        followed: list[_Track],
+        fits: Fits,
+        found: FittedFaces,
+        lost: list[_Track],
     ) -> tuple[list[_Track], Fits]:
         """Add the fresh fits that are of new or lost faces. Those found again leave `lost`."""
         fresh = found.fits
@@ -157,7 +162,7 @@ class Tracks:
             rows.append(len(followed) + face)
         return tracks, take_fits(join_fits(fits, fresh), rows)
 
-    def _may_start(self, found: Found, face: int) -> bool:
+    def _may_start(self, found: FittedFaces, face: int) -> bool:
         """A detection needs more to start a track than to keep one: hair can pass for a face."""
         least, scores = self._options.min_score, found.fits.scores
         if found.detection_scores is None or scores is None:
@@ -174,7 +179,7 @@ class Tracks:
         return next(self._ids)
 
 
-def _may_be_an_ear(found: Found, face: int, followed: Array) -> bool:
+def _may_be_an_ear(found: FittedFaces, face: int, followed: Array) -> bool:
     """Whether a detection is doubtful, and as small and as close as an ear of another face."""
     if found.detection_scores is None:
         return False

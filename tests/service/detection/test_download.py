@@ -6,7 +6,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from facepin.detection import Detector
-from facepin.detection.download import REVISION
+from facepin.detection.yunet import REVISION
 from facepin.errors import ModelError
 from facepin.model.terms import TermsError
 from sample_face import PHOTO, YUNET

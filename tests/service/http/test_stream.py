@@ -154,7 +154,7 @@ def test_many_streams_of_large_frames_stay_within_the_queues_memory(models, loss
 def test_a_tracked_crowd_leaves_the_event_loop_free(models):
     """The second frame's work never ends here, so a probe can only be answered beside it."""
     patch = """
-import time, facepin.tracking.frames as frames
+import time, facepin.tracking.tracker as frames
 locate = frames.FramePipeline.locate
 frames.FramePipeline.locate = lambda self, job, *more: (
     time.sleep(600) if job.boxes is None else locate(self, job, *more)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from facepin.geometry import Array, Floats, as_pairs
-from facepin.schemes import Scheme
+from facepin.schemes import HasScheme, Scheme
 from facepin_trainer.augment.crop_cache import CropCache
 from facepin_trainer.augment.shape_space import learn_shape_space, mirrored
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingData:
+class TrainingData(HasScheme):
     training: CropCache
     held_out: CropCache | None
     mirror_order: Array | None
@@ -33,7 +33,7 @@ class TrainingData:
 
     def tight_box(self) -> tuple[float, float, float] | None:
         """For faces, the usual centre and side of the box around their points, in box units."""
-        if self.scheme is None:
+        if not self.has_face_scheme:
             return None
         points = as_pairs(self.training.shapes)
         low, high = np.fmin.reduce(points, axis=1), np.fmax.reduce(points, axis=1)

@@ -18,7 +18,7 @@ def emphasis_of(dataset: Dataset, names: Collection[str], shut_eyes: bool) -> Ar
     chosen = np.array([sample.image.name.casefold() in names for sample in dataset.samples])
     if names and not chosen.any():
         raise OptionError("none of the images to emphasise is in the training data")
-    if shut_eyes and dataset.scheme:
+    if shut_eyes and dataset.is_ibug68:
         # Few photos show shut eyes, and a model that rarely sees them never closes its lids.
         shapes = dataset.shapes()
         eyes = eye_openings(np.nan_to_num(shapes))

@@ -79,7 +79,7 @@ def check_declared_pairs(dataset: Dataset) -> Iterator[Finding]:
     """An error if the data declares pairs that its own mean shape contradicts."""
     dataset = dataset.all_points or dataset
     declared, names = dataset.mirror_pairs, dataset.point_names
-    if not declared or dataset.scheme:
+    if not declared or dataset.has_face_scheme:
         return
     # An animal seen from the side is symmetric under no pairs, and its declared ones stand.
     if (found := infer_mirror_pairs(replace(dataset, mirror_pairs=None))) is None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from facepin.errors import FacepinError
 from facepin.geometry import Floats
-from facepin.schemes import Scheme
+from facepin.schemes import HasScheme, Scheme
 
 Box = tuple[float, float, float, float]
 Size = tuple[int, int]
@@ -96,7 +96,7 @@ class Sample:
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class Dataset(HasScheme):
     samples: list[Sample]
     point_names: list[str]
     mirror_pairs: list[tuple[int, int]] | None = None

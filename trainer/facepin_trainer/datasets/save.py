@@ -32,7 +32,7 @@ def _not_kept(dataset: Dataset, out: Path) -> list[Finding]:
     samples = dataset.samples
     names = dataset.point_names
     has_and_kept_by = {
-        "point names": (not (are_numbers(names) or dataset.scheme), ".csv .json .xml"),
+        "point names": (not (are_numbers(names) or dataset.is_ibug68), ".csv .json .xml"),
         "boxes": (any(each.box for each in samples), ".csv .json .xml"),
         "marks for hidden points": (any(np.any(each.hidden) for each in samples), ".csv .json"),
         "scales": (any(each.scale for each in samples), ".csv .tps"),

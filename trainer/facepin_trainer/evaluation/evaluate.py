@@ -121,8 +121,7 @@ def _lengths(dataset: Dataset, normaliser: str | None) -> dict[str, Array]:
         boxes = [each.box or whole_image_box(*each.size or (1, 1)) for each in dataset.samples]
         corners = np.reshape(boxes, (-1, 2, 2))
         return {metrics.BOX_DIAGONAL: metrics.lengths(corners, metrics.DIAGONAL)}
-    is_face = dataset.scheme is not None
-    usual = [metrics.INTER_OCULAR, metrics.INTER_PUPIL] if is_face else [metrics.DIAGONAL]
+    usual = [metrics.INTER_OCULAR, metrics.INTER_PUPIL] if dataset.is_ibug68 else [metrics.DIAGONAL]
     lengths = {}
     for name in dict.fromkeys([normaliser or usual[0], *usual]):
         if name in (*usual, metrics.DIAGONAL):

@@ -32,7 +32,7 @@ class Summary:
 def default_normaliser(scheme: Scheme | None, points: int = 0) -> str:
     if points == 1:
         return BOX_DIAGONAL
-    return INTER_OCULAR if scheme else DIAGONAL
+    return INTER_OCULAR if scheme == IBUG68 else DIAGONAL
 
 
 def lengths(truth: Array, normaliser: str) -> Array:

@@ -45,16 +45,16 @@ def build_stage(
 
 def card_of_unknown_terms(method: str, description: str, mean_shape: Floats) -> ModelCard:
     """Neither format names its points, or says what the model was trained on."""
-    is_face = is_ibug68(mean_shape[None])
+    has_ibug68_layout = is_ibug68(mean_shape[None])
     licence = "Unknown: the terms of the original model and of its training data still apply."
-    if is_face:
+    if has_ibug68_layout:
         licence += " Many 68-point models were trained on 300-W, which excludes commercial use."
     return ModelCard(
         method=method,
         description=description,
-        point_names=IBUG68.point_names if is_face else numbered(len(mean_shape)),
-        mirror_pairs=IBUG68.mirror_pairs if is_face else [],
-        scheme=IBUG68.name if is_face else None,
+        point_names=IBUG68.point_names if has_ibug68_layout else numbered(len(mean_shape)),
+        mirror_pairs=IBUG68.mirror_pairs if has_ibug68_layout else [],
+        scheme=IBUG68.name if has_ibug68_layout else None,
         training_data="Unknown: the imported file does not record it",
         licence=licence,
     )

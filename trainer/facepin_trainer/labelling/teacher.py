@@ -7,7 +7,6 @@ from facepin.aligner import Aligner
 from facepin.derived.pose import landmarks_3d
 from facepin.errors import OptionError
 from facepin.geometry import Array, Pixels, as_complex, as_pairs
-from facepin.schemes import IBUG68
 from facepin_trainer.labelling.consensus import Label, agree
 from facepin_trainer.labelling.mapping import mirror_points
 
@@ -20,7 +19,7 @@ _JITTERS = np.array([1.06 + 0.1j, 0.95 - 0.1j, 1.12 - 0.04j]), np.array([0.02, -
 
 class Teacher:
     def __init__(self, aligner: Aligner) -> None:
-        if aligner.scheme != IBUG68 or aligner.model.confidence_head is None:
+        if not aligner.is_ibug68 or aligner.model.confidence_head is None:
             raise OptionError(f"the teacher {aligner.name} must give 68 face points and a score")
         self._aligner = aligner
 

@@ -15,7 +15,7 @@ from facepin.engine.retries import Retrier
 from facepin.engine.transforms import BOTTOM, TOP, Y
 from facepin.geometry import Array, Floats, as_complex, as_pairs
 from facepin.model.arrays import HEAD_OUTPUTS, SCORE_FEATURES, Model, Retries
-from facepin.schemes import Scheme
+from facepin.schemes import IBUG68, Scheme
 from facepin_trainer.augment.augmenter import Augmenter, Rng, Views
 from facepin_trainer.augment.boxes import draw_boxes
 from facepin_trainer.augment.crop_cache import joined
@@ -155,7 +155,7 @@ def _point_errors(batch: Batch, shapes: Array, scheme: Scheme | None, good_error
     filled = as_pairs(batch.placed.in_units(batch.views.filled[batch.placed.views]))
     size = metrics.default_normaliser(None, shapes.shape[1])
     limits = good_error * metrics.lengths(filled, size)
-    if scheme:  # The distance between the eyes shrinks to nothing as a face turns.
+    if scheme == IBUG68:  # The distance between the eyes shrinks to nothing as a face turns.
         limits = np.fmax(
             limits, metrics.FAILURE_THRESHOLD * metrics.lengths(filled, metrics.INTER_OCULAR)
         )

@@ -78,7 +78,9 @@ def train(
         validator = Validator(data, settings)
         model = _grow(model, data, settings, validator, checkpoint)
         _say("Learning to score fits.")
-        retries = search or (face_retries(settings) if model.network and data.scheme else None)
+        retries = search or (
+            face_retries(settings) if model.network and data.has_face_scheme else None
+        )
         model = replace(add_scores(model, data, settings, retries), card=card)
         if settings.point_judge_trees:
             # Only a corpus says which points are covered.
@@ -137,7 +139,7 @@ def _before_the_trees(
 
 def _reaching_the_points(model: Model, data: TrainingData) -> Model:
     """Training's boxes are squares, and the ends of a long object lie far outside them."""
-    if data.scheme:
+    if data.has_face_scheme:
         return model
     needed = min(extent_of(data.training.shapes) - 0.5, _LONGEST_REACH)
     return replace(model, reach=max(model.reach, needed))

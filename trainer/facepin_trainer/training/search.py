@@ -33,7 +33,7 @@ def face_retries(settings: Settings) -> Retries:
 
 def roams(dataset: Dataset) -> bool:
     """Whether the objects lie too variously in their boxes for one start to find them."""
-    if dataset.scheme or len(dataset.point_names) < 2:
+    if dataset.has_face_scheme or len(dataset.point_names) < 2:
         return False
     shifts, turns = _in_boxes(dataset, object_frames(dataset, None))
     distances = abs(shifts - shifts.mean()) / abs(turns)

@@ -93,7 +93,7 @@ class TrainingSources:
 
     def _corpus(self) -> tuple[CropCache, Array, Array]:
         """All corpora, with each picture's photo and yaw."""
-        if self.labels.scheme != IBUG68:
+        if not self.labels.is_ibug68:
             raise OptionError(
                 "a corpus has iBUG's 68 face points, and the training data has others"
             )

@@ -66,7 +66,7 @@ def _advice(model: Model, dataset: Dataset, summary: Summary) -> list[str]:
     steps = [
         "Look at the worst images, and their labels, with `facepin-trainer evaluate --report`."
     ]
-    can_search = not (model.retries or model.scheme) and len(model.mean_shape) > 1
+    can_search = not (model.retries or model.has_face_scheme) and len(model.mean_shape) > 1
     if can_search and summary.failure_rate > 0:
         steps.append("Some fits miss the object: let the model search for it, with --search.")
     if len(dataset.samples) < _FEW_IMAGES:

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 from starlette.requests import HTTPConnection
 
+from facepin.pipeline.locator import Stopwatch
 from facepin.pipeline.result import Alignment
-from facepin.pipeline.stopwatch import Stopwatch
 
 SCOPE_KEY = "facepin.context"
 IS_GONE_KEY = "is_gone"

@@ -22,10 +22,10 @@ from facepin.http.request.forms import Upload
 from facepin.http.server.queue import Reservation
 from facepin.http.service import service_of
 from facepin.imaging.encode import Format, encode_image
+from facepin.pipeline.locator import Stopwatch
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Job, Located
 from facepin.pipeline.result import Crop, to_json
-from facepin.pipeline.stopwatch import Stopwatch
 
 MEDIA_TYPES: dict[str, Format] = {"image/png": "png", "image/jpeg": "jpeg", "image/webp": "webp"}
 MATRIX_HEADER = "X-Crop-Matrix"

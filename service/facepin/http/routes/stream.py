@@ -30,7 +30,7 @@ from facepin.pipeline.boxes import WrittenBox
 from facepin.pipeline.options import AlignOptions, TrackOptions
 from facepin.pipeline.pipeline import Job
 from facepin.pipeline.result import Alignment, to_json
-from facepin.tracking.frames import FramePipeline
+from facepin.tracking.tracker import FramePipeline
 
 ROUTE = "/align/stream"
 _POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013

@@ -10,8 +10,8 @@ from typing import Protocol, Self
 from facepin.errors import LimitError
 from facepin.http.errors import ClientGoneError, OverloadedError
 from facepin.http.server.executors import Executor, LoopExecutor, ThreadExecutor, Value
+from facepin.pipeline.locator import Stopwatch
 from facepin.pipeline.pipeline import Job
-from facepin.pipeline.stopwatch import Stopwatch
 
 _MIB = 2**20
 _QUICK_UPLOAD, _QUICK_BYTES, _MEDIUM_BYTES = 1 * _MIB, 4 * _MIB, 16 * _MIB

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facepin.detection.pyramid import halvings
+from facepin.detection.search import halvings
 from facepin.geometry import Array, Pixels
 from facepin.io.atomic import replacing
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from facepin.detection.pyramid import rescale
+from facepin.detection.search import rescale
 from facepin.detection.two_stage import Look, TwoStage, distinct, probabilities, pyramid
 from facepin.geometry import Array, Pixels, as_matrix
 from facepin.imaging.resample import resample

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from facepin.detection.pyramid import rescale
+from facepin.detection.search import rescale
 from facepin.errors import OptionError
 from facepin.geometry import Array, Pixels
 from facepin.imaging import read_image

@@ -80,7 +80,7 @@ def _scaled(settings: Settings, dataset: "Dataset") -> Values:
         values |= {"deformation": 1.1, "resolution": 160, "last_radius": 0.035, "shrinkage": 0.2}
     elif images > 20000:
         values["resolution"] = 72
-    if dataset.whole_image or (dataset.scheme is None and any(s.box for s in dataset.samples)):
+    if dataset.whole_image or (not dataset.has_face_scheme and any(s.box for s in dataset.samples)):
         values |= {"detector_boxes": 0.0}
     if dataset.whole_image:
         # Specimens are photographed with care, and their points are wanted to the pixel.
