@@ -1,1 +1,1 @@
-"""From labelled images to training samples: crops, then varied views of them."""
+"""Turns labelled images into training samples: cached crops, then augmented views of them."""

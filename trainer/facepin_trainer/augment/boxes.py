@@ -1,4 +1,4 @@
-"""Boxes on views, as callers would give them."""
+"""Random boxes on views, which imitate the boxes that users and face detectors supply."""
 
 from dataclasses import dataclass
 
@@ -10,24 +10,25 @@ from facepin.model.arrays import Model
 from facepin_trainer.augment.augmenter import Rng, Views
 from facepin_trainer.settings import Settings
 
-# Relative to the tight box around a face's points. Detectors take in more or less of the forehead,
-# and people leave room all round.
+# A detector's box is drawn relative to the tight box around the points, in sides of that box.
+# It has a random shift, and sits higher because detectors include some of the forehead.
 _DETECTOR_SHIFT, _DETECTOR_LIFT = 0.08, 0.05
-_DETECTOR_LOG_SIZES = (-0.2, 0.05, 0.4)  # least, likeliest, most
-_FOREHEAD_LIFT, _FOREHEAD_SIZE = 0.16, 1.09  # as face detectors draw them
-_STRAY_SHIFT, _STRAY_LOG_SIZES = 0.25, (-0.7, 0.0, 0.7)
+_DETECTOR_LOG_SIZES = (-0.2, 0.05, 0.4)  # A triangular distribution: minimum, mode and maximum.
+_FOREHEAD_LIFT, _FOREHEAD_SIZE = 0.16, 1.09  # For detectors that include the whole forehead.
+_OUTLIER_SHIFT, _OUTLIER_LOG_SIZES = 0.25, (-0.7, 0.0, 0.7)
 
 
 @dataclass(frozen=True, eq=False)
 class Placed:
-    """Several boxes for each view, one after another."""
+    """Boxes placed on a batch of views. The boxes of one view are consecutive."""
 
     transforms: Floats
+    """The engine's transform from box units to pixels, one row for each box."""
     views: Array
-    """The view that each box is on."""
+    """(boxes,): the index of the view that each box is on."""
 
     def in_units(self, points: Array) -> Array:
-        """Complex pixels, (boxes, points), in box units. These boxes are upright squares."""
+        """Converts complex pixels, (boxes, points), to box units. The boxes are upright squares."""
         centres, sides = self._squares()
         return np.asarray((points - centres) / sides, np.complex64)
 
@@ -43,7 +44,10 @@ class Placed:
 def draw_boxes(
     rng: Rng, views: Views, repeats: int, settings: Settings, stray: float = 0
 ) -> tuple[Array, Array]:
-    """The centres and sides of `repeats` boxes for each view. The share `stray` are far off."""
+    """Returns the complex centres and the sides of `repeats` random boxes for each view.
+
+    A fraction `stray` of them is moved and resized far more, to give examples of failed fits.
+    """
     shape = (len(views.centres), repeats)
 
     def shifts() -> Array:
@@ -66,13 +70,13 @@ def draw_boxes(
     sides = np.where(detected, tight * sizes, sides)
     if stray:
         is_stray = rng.random(shape) < stray
-        centres = centres + is_stray * views.side * _STRAY_SHIFT * shifts()
-        sides *= np.exp(is_stray * rng.triangular(*_STRAY_LOG_SIZES, shape))
+        centres = centres + is_stray * views.side * _OUTLIER_SHIFT * shifts()
+        sides *= np.exp(is_stray * rng.triangular(*_OUTLIER_LOG_SIZES, shape))
     return centres.reshape(-1), sides.reshape(-1)
 
 
 def place(model: Model, views: Views, centres: Array, sides: Array) -> Placed:
-    """The engine's transforms for the boxes, each confined to its own view."""
+    """Builds the engine's transforms for the boxes. Each may read pixels of its own view only."""
     half = sides * (0.5 + 0.5j)
     boxes = as_pairs(np.stack([centres - half, centres + half], axis=1)).reshape(-1, 4)
     placed = transforms.from_boxes(model, boxes)

@@ -1,4 +1,7 @@
-"""A corpus: square grey pictures of one face each, with their labels, in one mappable file."""
+"""The corpus format: square grey images of one face each, and their labels, in one .npy file.
+
+`facepin-trainer synthesise` writes a corpus, and training memory-maps it.
+"""
 
 import zlib
 from collections.abc import Collection
@@ -6,27 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
-from facepin.geometry import Array, as_complex
-from facepin_trainer.augment.crop_cache import CROP, CropCache
-from facepin_trainer.augment.emphasis import EMPHASIS
+from facepin.geometry import Array, as_complex, box_around
+from facepin_trainer.augment.crop_cache import CROP, CropCache, box_squares
+from facepin_trainer.augment.data import EMPHASIS
 from facepin_trainer.datasets import DatasetError
 
 FILE_NAME = "faces.npy"
 SIDE = 176
 MIDDLE = (SIDE - 1) / 2
 FACE_SIDE = 108
-"""The side of the square that has the area of the box around a face's points."""
-_REAL_EMPHASIS = 2.0
+"""Faces are scaled so that the box around their points has the area of a square of this side."""
+_REAL_EMPHASIS = 2.0  # The sampling weight of an unaltered photo, where a synthetic one has 1.
 
 RECORD = np.dtype(
     [
-        ("done", "?"),
-        ("photo", "i8"),  # the same for all pictures that come from one photo
-        ("is_real", "?"),  # neither turned nor covered
-        ("yaw", "f4"),  # degrees from frontal, to either side
-        ("points", "f4", (70, 3)),  # as in `Details`
-        ("covered", "f4", 68),
-        ("turned_away", "f4", 68),
+        ("done", "?"),  # false until the record is written, so that a run can resume
+        ("photo", "i8"),  # the `photo_key` of the photo that this image was made from
+        ("is_real", "?"),  # true if no yaw or occlusion was added
+        ("yaw", "f4"),  # degrees from frontal, without a sign
+        ("points", "f4", (70, 3)),  # the 68 points and two pupils: x, y and depth in pixels
+        ("covered", "f4", 68),  # the probability that an object hides the point; NaN if unknown
+        ("turned_away", "f4", 68),  # the probability that the head itself hides the point
         ("pixels", "u1", (SIDE, SIDE)),
     ]
 )
@@ -37,7 +40,7 @@ def is_corpus(path: Path) -> bool:
 
 
 def read_corpus(folder: Path) -> Array:
-    """Its records, mapped rather than read."""
+    """Memory-maps the corpus's `RECORD`s. Raises DatasetError if it is unfinished or outdated."""
     records: Array = np.load(folder / FILE_NAME, mmap_mode="r")
     if records.dtype != RECORD:
         raise DatasetError(f"{folder} was not made by this release's `facepin-trainer synthesise`")
@@ -47,15 +50,14 @@ def read_corpus(folder: Path) -> Array:
 
 
 def corpus_cache(records: Array, emphasised: Collection[str] = ()) -> CropCache:
-    """The records as training takes them. `emphasised` are the file names of photos."""
+    """Wraps records as a cache, without copying their pixels.
+
+    `emphasised` holds the file names of photos to sample more often.
+    """
     records = np.asarray(records)
     crops = np.zeros((len(records), 1), CROP)
-    corners = records["points"][:, :68, :2]
-    low, high = corners.min(axis=1), corners.max(axis=1)
-    centres, sides = (
-        as_complex(low + high)[:, None] / 2,
-        np.sqrt((high - low).prod(axis=1))[:, None],
-    )
+    boxes = box_around(records["points"][:, :68, :2])
+    centres, sides = (column[:, None] for column in box_squares(boxes))
     crops["width"] = crops["height"] = SIDE
     crops["x"], crops["y"], crops["side"] = centres.real, centres.imag, sides
     crops["first"][:, 0] = np.arange(len(records)) * RECORD.itemsize + RECORD.itemsize - SIDE**2
@@ -76,4 +78,5 @@ def corpus_cache(records: Array, emphasised: Collection[str] = ()) -> CropCache:
 
 
 def photo_key(file_name: str) -> int:
+    """A number that identifies a photo by its file name, in any letter case."""
     return zlib.crc32(file_name.casefold().encode())

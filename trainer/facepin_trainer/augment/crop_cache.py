@@ -1,48 +1,74 @@
-"""All that training keeps of the images: a grey crop around each box."""
+"""The image store for training: grey crops packed into one flat array, with their labels."""
 
-import threading
+import io
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
 
 from facepin.aligner import whole_image_box
-from facepin.geometry import Array, Floats, Pixels, as_complex, as_matrix, as_pairs
+from facepin.geometry import Array, Floats, Pixels, as_complex, as_matrix, as_pairs, box_around
 from facepin.imaging import read_image
-from facepin.threads import in_parallel
+from facepin.threads import map_in_order
 from facepin_trainer.augment.shape_space import learn_shape_space
 from facepin_trainer.datasets import Dataset
 from facepin_trainer.datasets.dataset import bounds
 
-CROP_REACH = 1.1  # from the box's centre, in box sides
-_MOSTLY_LABELLED = 0.2  # the share of points that may be missing
-_TURNED_REACH = 1.3  # times as far, since a search also starts beside the object
-NATIVE_SLACK = 1.5  # a crop up to this much finer than a view is kept as it is
+CROP_REACH = 1.1  # How far a crop extends from the centre of its box, in box sides.
+_ROTATED_REACH = 1.3  # Models that search need this much more, as they also start off the object.
+NATIVE_SLACK = 1.5  # A crop is shrunk only if it has over this many times a view's resolution.
+_MAX_MISSING_SHARE = 0.2  # If fewer of all points are unlabelled, they are taken to be hidden.
 
 CROP = np.dtype(
     [("first", "i8"), ("width", "i8"), ("height", "i8"), ("x", "f4"), ("y", "f4"), ("side", "f4")]
 )
+"""A stored image: the index of its first pixel, its size, and its box's centre and side."""
+
+
+class GreyCrop(NamedTuple):
+    """A grey image, with the centre and side of the object's box in its pixels."""
+
+    pixels: Array
+    x: float = 0
+    y: float = 0
+    side: float = 0
+
+    def append_to(self, store: BinaryIO) -> tuple[float, ...]:
+        """Writes the pixels at the end of `store`, and returns their `CROP` record."""
+        first = store.tell()
+        store.write(self.pixels.tobytes())
+        return first, *self.pixels.shape[::-1], self.x, self.y, self.side
+
+    def scaled(self, side: float, interpolation: int) -> "GreyCrop":
+        """Shrinks the crop until its box has this `side`. It is never enlarged."""
+        if side >= self.side:
+            return self
+        scale = max(side / self.side, 1 / min(self.pixels.shape))
+        pixels = cv2.resize(self.pixels, None, fx=scale, fy=scale, interpolation=interpolation)
+        x, y = ((along + 0.5) * scale - 0.5 for along in (self.x, self.y))
+        return GreyCrop(pixels, x, y, self.side * scale)
 
 
 @dataclass(frozen=True, eq=False)
 class CropCache:
     pixels: Pixels
-    """The crops, end to end."""
+    """The pixels of all crops, concatenated."""
     crops: Array
-    """CROP (images, qualities), the sharp one first: its place in `pixels`, and its box."""
+    """`CROP` records, (images, qualities). Column 0 is sharp, and any others are degraded."""
     shapes: Array
     """Complex (images, points), in box units; NaN where missing."""
     emphasis: Array
-    """(images,): how much more often than usual each is drawn."""
+    """(images,): each image's sampling weight, where 1 is normal."""
     hidden: Floats
     """(images, points): the probability that a point cannot be seen; NaN if unknown."""
     pupils: Array
     """Complex (images, 2), like `shapes`."""
     is_synthetic: Array
-    """(images,): whether it comes from a corpus, whose shapes are varied already."""
+    """(images,): whether the image is from a corpus, and so needs no further deformation."""
 
     def subset(self, indices: Array) -> "CropCache":
         rows = {name: part[indices] for name, part in vars(self).items() if name != "pixels"}
@@ -50,7 +76,7 @@ class CropCache:
 
 
 def joined(caches: Sequence[CropCache]) -> CropCache:
-    """All their images in one cache. Where one lacks a quality, its sharp crop stands in."""
+    """Concatenates caches. One that has no degraded crops repeats its sharp ones instead."""
     if len(caches) == 1:
         return caches[0]
     qualities, first, parts = max(cache.crops.shape[1] for cache in caches), 0, []
@@ -62,16 +88,16 @@ def joined(caches: Sequence[CropCache]) -> CropCache:
     return CropCache(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
 
-def _frames(boxes: Array) -> tuple[Array, Array]:
-    """The complex centre and the side of each box."""
+def box_squares(boxes: Array) -> tuple[Array, Array]:
+    """The complex centre of each box, (N, 4) in pixels, and the side of a square of its area."""
     low, high = as_complex(boxes.reshape(-1, 2, 2)).T
     sizes = high - low
     return (low + high) / 2, np.sqrt(np.maximum(sizes.real, 1) * np.maximum(sizes.imag, 1))
 
 
 def box_frames(dataset: Dataset) -> tuple[Array, Array]:
-    """The centre and the side of each sample's box."""
-    return _frames(_boxes(dataset))
+    """The complex centre and the side of each sample's box, in pixels."""
+    return box_squares(_boxes(dataset))
 
 
 def _boxes(dataset: Dataset) -> Array:
@@ -79,48 +105,50 @@ def _boxes(dataset: Dataset) -> Array:
     if dataset.whole_image:
         return np.array([whole_image_box(*sample.size or (1, 1)) for sample in samples])
     boxes = np.array([sample.box or bounds(sample.points) for sample in samples])
-    # A box that follows the points must take in the missing ones too.
-    centres, sides = (column[:, None] for column in _frames(boxes))
+    # Where a box is derived from the points, it must also enclose the estimated missing ones.
+    centres, sides = (column[:, None] for column in box_squares(boxes))
     filled = learn_shape_space((as_complex(dataset.shapes()) - centres) / sides, None).filled
     points = as_pairs(filled * sides + centres)
     is_given = np.array([[sample.box is not None] for sample in samples])
-    return np.where(is_given, boxes, np.hstack([points.min(axis=1), points.max(axis=1)]))
+    return np.where(is_given, boxes, box_around(points))
 
 
 def load_cache(
     dataset: Dataset, frames: tuple[Array, Array], resolution: int, with_low_quality: bool
 ) -> CropCache:
-    """`frames` are each sample's centre and side. A complex side also turns the crop."""
+    """Reads the data set's images, and keeps a crop around each sample.
+
+    `frames` holds the complex centre and the side of each sample's box. A complex side also gives
+    the object's rotation, and the crop is then turned upright.
+    """
     centres, sides = frames
     shapes = (as_complex(dataset.shapes()) - centres[:, None]) / sides[:, None]
-    reach = max(CROP_REACH, extent_of(shapes)) * (_TURNED_REACH if np.iscomplexobj(sides) else 1)
+    reach = max(CROP_REACH, extent_of(shapes)) * (_ROTATED_REACH if np.iscomplexobj(sides) else 1)
 
     by_image: dict[Path, list[int]] = defaultdict(list)
     for index, sample in enumerate(dataset.samples):
         by_image[sample.image].append(index)
     crops = np.zeros((len(shapes), 3 if with_low_quality else 1), CROP)
-    pixels, appending = bytearray(), threading.Lock()
 
-    def cut_from(path: Path) -> None:
-        image = read_image(path).pixels
+    def cut_from(path: Path) -> dict[int, tuple[GreyCrop, ...]]:
+        image, found = read_image(path).pixels, {}
         for index in by_image[path]:
             sharp = _cut(image, centres[index], complex(sides[index]), reach, resolution)
-            qualities = (sharp, *_degrade(sharp, index)) if with_low_quality else (sharp,)
-            with appending:
-                for quality, crop in enumerate(qualities):
-                    height, width = crop.pixels.shape
-                    crops[index, quality] = len(pixels), width, height, crop.x, crop.y, crop.side
-                    pixels.extend(crop.pixels.tobytes())
+            found[index] = (sharp, *(_degrade(sharp, index) if with_low_quality else ()))
+        return found
 
-    in_parallel(cut_from, by_image)
+    store = io.BytesIO()
+    for found in map_in_order(cut_from, by_image):
+        for index, qualities in found.items():
+            crops[index] = [crop.append_to(store) for crop in qualities]
     hidden = np.zeros(shapes.shape, np.float32)
     for row, sample in zip(hidden, dataset.samples, strict=True):
         row[:] = 0 if sample.hidden is None else sample.hidden
-    # People leave out the points that they cannot see, unless they leave out many.
-    if np.isnan(shapes).mean() < _MOSTLY_LABELLED:
+    # In mostly complete labels, a missing point is one that could not be seen.
+    if np.isnan(shapes).mean() < _MAX_MISSING_SHARE:
         hidden[np.isnan(shapes)] = 1
     return CropCache(
-        np.frombuffer(pixels, np.uint8),
+        np.frombuffer(store.getbuffer(), np.uint8),
         crops,
         shapes.astype(np.complex64),
         emphasis=np.ones(len(shapes)),
@@ -131,27 +159,12 @@ def load_cache(
 
 
 def extent_of(shapes: Array) -> float:
-    """How far from the box's centre a view must reach, for the points and their surroundings."""
+    """How far a view must extend from the box's centre to show the points, in box sides."""
     return float(np.nanquantile(np.fmax(abs(shapes.real), abs(shapes.imag)), 0.99)) + 0.3
 
 
-@dataclass(frozen=True)
-class _Crop:
-    pixels: Array
-    x: float
-    y: float
-    side: float
-
-    def scaled(self, side: float, interpolation: int) -> "_Crop":
-        if side >= self.side:
-            return self
-        scale = max(side / self.side, 1 / min(self.pixels.shape))
-        pixels = cv2.resize(self.pixels, None, fx=scale, fy=scale, interpolation=interpolation)
-        x, y = ((along + 0.5) * scale - 0.5 for along in (self.x, self.y))
-        return _Crop(pixels, x, y, self.side * scale)
-
-
-def _cut(image: Pixels, centre: complex, turn: complex, reach: float, resolution: int) -> _Crop:
+def _cut(image: Pixels, centre: complex, turn: complex, reach: float, resolution: int) -> GreyCrop:
+    """Crops `reach` box sides around `centre`. `turn` is the box's side times its rotation."""
     side = abs(turn)
     if turn != side:
         side = min(side, NATIVE_SLACK * resolution)
@@ -160,7 +173,7 @@ def _cut(image: Pixels, centre: complex, turn: complex, reach: float, resolution
         matrix = as_matrix(factor, middle * (1 + 1j) - factor * centre).astype(np.float32)
         flags, border = cv2.INTER_LINEAR, cv2.BORDER_REPLICATE
         upright = cv2.warpAffine(image, matrix, (size, size), flags=flags, borderMode=border)
-        return _Crop(upright, middle, middle, side)
+        return GreyCrop(upright, middle, middle, side)
 
     def span(middle: float, length: int) -> slice:
         first = int(np.clip(middle - reach * side, 0, length - 1))
@@ -168,20 +181,21 @@ def _cut(image: Pixels, centre: complex, turn: complex, reach: float, resolution
 
     rows, columns = span(centre.imag, image.shape[0]), span(centre.real, image.shape[1])
     x, y = centre.real - columns.start, centre.imag - rows.start
-    crop = _Crop(image[rows, columns], x, y, side)
-    # No averaging: the engine reads single pixels of a large face too.
+    crop = GreyCrop(image[rows, columns].copy(), x, y, side)  # A view would keep the photo alive.
+    # Shrink without anti-aliasing, because the engine also samples single pixels of large faces.
     return crop.scaled(NATIVE_SLACK * resolution, cv2.INTER_LINEAR)
 
 
-def _degrade(sharp: _Crop, index: int) -> tuple[_Crop, _Crop]:
+def _degrade(sharp: GreyCrop, index: int) -> tuple[GreyCrop, GreyCrop]:
+    """Two low-quality copies, one small and one blurred, both with JPEG artefacts."""
     rng = np.random.default_rng(index)
     small = sharp.scaled(rng.uniform(32, 72), cv2.INTER_AREA)
     half = sharp.scaled(max(sharp.side / 2, 64), cv2.INTER_AREA)
     blurred = cv2.GaussianBlur(half.pixels, (0, 0), rng.uniform(0.4, 1.3))
 
-    def compressed(crop: _Crop, pixels: Array, lowest_quality: int) -> _Crop:
+    def compressed(crop: GreyCrop, pixels: Array, lowest_quality: int) -> GreyCrop:
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(lowest_quality, 95))]
         decoded = cv2.imdecode(cv2.imencode(".jpg", pixels, quality)[1], cv2.IMREAD_GRAYSCALE)
-        return _Crop(np.asarray(decoded), crop.x, crop.y, crop.side)
+        return GreyCrop(np.asarray(decoded), crop.x, crop.y, crop.side)
 
     return compressed(small, small.pixels, 50), compressed(half, blurred, 25)

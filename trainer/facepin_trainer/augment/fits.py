@@ -1,4 +1,4 @@
-"""Runs the cascade so far on batches of views, with the engine itself."""
+"""Runs a partly trained cascade on batches of views, through the inference engine itself."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,16 +17,16 @@ from facepin_trainer.augment.shape_space import mirrored
 
 Result = TypeVar("Result")
 Draw = Callable[[Augmenter, Rng, Array, Array], tuple[Views, Array, Array]]
-"""From images, and whether to mirror them, to views and their boxes' centres and sides."""
+"""Takes image indices and mirror flags. Returns views, and their boxes' centres and sides."""
 _BATCH_PIXELS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Shapes are complex and in box units, with a row for each box."""
+    """Views with boxes placed on them. Shapes are complex, (boxes, points), in box units."""
 
     first: int
-    """The number of its first box among all that are drawn."""
+    """The index of this batch's first box among the boxes of all batches."""
     views: Views
     placed: Placed
     truth: Array
@@ -56,7 +56,10 @@ def over_batches(
     work: Callable[[Batch], Result],
     draw: Draw | None = None,
 ) -> list[Result]:
-    """Draws views and boxes, on all cores, and hands them to `work` a batch at a time."""
+    """Renders `view_count` views in batches on all cores, and returns `work` of each batch.
+
+    The results depend on `seed`, but not on the number of cores.
+    """
     repeats, size = augmenter.settings.view_starts, max(_BATCH_PIXELS // augmenter.size**2, 1)
     images, mirror = augmenter.schedule(np.random.default_rng(seed), view_count)
 
@@ -73,18 +76,19 @@ def over_batches(
 def ordinary(
     augmenter: Augmenter, rng: Rng, images: Array, mirror: Array
 ) -> tuple[Views, Array, Array]:
+    """The default `Draw`: views and boxes as the training settings describe them."""
     views = augmenter.draw(rng, images, mirror)
     return views, *draw_boxes(rng, views, augmenter.settings.view_starts, augmenter.settings)
 
 
 def residuals(mean_shape: Floats, shapes: Array, truth: Array) -> Array:
-    """The way from each shape to the truth, in the mean shape's frame."""
+    """The offsets from `shapes` to `truth`, rotated and scaled into the mean shape's frame."""
     turns = similarities(mean_shape, as_pairs(shapes))
     return np.asarray((truth - shapes) / np.where(abs(turns) > 0.01, turns, 1)[:, None])
 
 
 def borrow_starts(augmenter: Augmenter, rng: Rng, starts: Array) -> None:
-    """Swaps some start shapes for the shapes of other images, as they lie in their boxes."""
+    """Replaces some of `starts`, in place, with the labelled shapes of random other images."""
     chosen = np.flatnonzero(rng.random(len(starts)) < augmenter.settings.borrowed_starts)
     starts[chosen] = augmenter.space.filled[
         rng.integers(len(augmenter.space.filled), size=len(chosen))

@@ -1,4 +1,4 @@
-"""How the training shapes vary. Shapes are complex, (images, points)."""
+"""A PCA model of how the training shapes vary. Shapes are complex, (images, points)."""
 
 from dataclasses import dataclass
 
@@ -12,35 +12,36 @@ MODES = 10
 @dataclass(frozen=True, eq=False)
 class ShapeSpace:
     filled: Array
-    """The shapes, with each missing point where the others suggest."""
+    """The shapes, with each missing point estimated from the other points."""
     turns: Array
-    """For each image, the rotation and scale from the typical shape to its own."""
+    """(images,): the complex factor that rotates and scales the mean shape onto each shape."""
     modes: Array
-    """(modes, points): the main variations, each one standard deviation long."""
+    """(modes, points): the principal components, each scaled to one standard deviation."""
     rarity: Array
-    """Each shape's distance from the typical one, over the mean of those distances."""
+    """(images,): each shape's distance from the mean shape, divided by the mean distance."""
 
 
 def mirrored(shapes: Array, order: Array) -> Array:
+    """Flips shapes about x = 0, and renumbers their points by the mirror `order`."""
     return np.asarray(-shapes[..., order].conj())
 
 
 def learn_shape_space(shapes: Array, mirror_order: Array | None) -> ShapeSpace:
     count, present = len(shapes), ~np.isnan(shapes)
     known = np.where(present, shapes, 0)
-    typical = known.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
+    average = known.sum(axis=0) / np.maximum(present.sum(axis=0), 1)
     if mirror_order is not None:
-        typical = (typical + mirrored(typical, mirror_order)) / 2
-    typical = typical - typical.mean()
-    spread = float((abs(typical) ** 2).sum())
-    shift = np.where(present, known - typical, 0).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
-    filled = np.where(present, shapes, typical + shift[:, None])
-    # Filling gaps from the main variations sharpens those in turn.
+        average = (average + mirrored(average, mirror_order)) / 2
+    average = average - average.mean()
+    spread = float((abs(average) ** 2).sum())
+    shift = np.where(present, known - average, 0).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
+    filled = np.where(present, shapes, average + shift[:, None])
+    # With missing points, alternate between fitting the components and imputing from them.
     for _ in range(1 if present.all() else 8):
         centres = filled.mean(axis=1, keepdims=True)
-        turns = (filled - centres) @ typical.conj() / spread if spread > 1e-9 else np.ones(count)
+        turns = (filled - centres) @ average.conj() / spread if spread > 1e-9 else np.ones(count)
         turns = np.where(abs(turns) > 1e-3, turns, 1)[:, None]
-        deviations = (filled - centres) / turns - typical
+        deviations = (filled - centres) / turns - average
         pool = deviations
         if mirror_order is not None:
             pool = np.concatenate([deviations, mirrored(deviations, mirror_order)])
@@ -48,7 +49,7 @@ def learn_shape_space(shapes: Array, mirror_order: Array | None) -> ShapeSpace:
         variances, directions = np.linalg.eigh(rows.T @ rows / len(rows))
         variances, directions = variances[::-1][:MODES], directions.T[::-1][:MODES].copy()
         explained = (rows[:count] @ directions.T @ directions).view(np.complex128)
-        filled = np.where(present, shapes, (typical + explained) * turns + centres)
+        filled = np.where(present, shapes, (average + explained) * turns + centres)
     distances = np.sqrt((abs(deviations) ** 2).mean(axis=1)) + 1e-6
     modes = directions.view(np.complex128) * np.sqrt(variances.clip(0))[:, None]
     return ShapeSpace(filled, turns[:, 0], modes, distances / distances.mean())

@@ -13,8 +13,7 @@ from facepin.model.arrays import Retries
 from facepin.schemes import IBUG68, mirror_order
 from facepin_trainer.augment.corpus import corpus_cache, read_corpus
 from facepin_trainer.augment.crop_cache import CropCache, box_frames, joined, load_cache
-from facepin_trainer.augment.data import TrainingData
-from facepin_trainer.augment.emphasis import emphasis_of
+from facepin_trainer.augment.data import TrainingData, emphasis_of
 from facepin_trainer.datasets import Dataset
 from facepin_trainer.settings import Settings
 from facepin_trainer.training.search import load_background, object_frames, roaming_retries
