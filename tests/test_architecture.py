@@ -83,7 +83,7 @@ def test_each_part_imports_only_from_the_layers_below(package):
         (
             "facepin",
             ("ray", "pyarrow"),
-            ("batch.bulk", "batch.ray_session", "batch.parquet", "batch.store"),
+            ("batch.bulk", "batch.parquet", "batch.store"),
         ),
         ("facepin", ("argparse",), ("cli",)),
         ("facepin", ("numba",), ("engine", "derived", "detection", "tracking.flow")),

@@ -1,4 +1,4 @@
-"""Boxes, points and labels, drawn on a copy of a picture."""
+"""Draws faces' boxes, landmarks and scores on an image."""
 
 import threading
 from collections.abc import Sequence
@@ -11,28 +11,29 @@ from facepin.geometry import Array, Pixels, checked_image
 from facepin.schemes import SCHEMES
 from facepin.tracking import TrackedFace
 
-_SURE, _DOUBTFUL, _POINT, _INK = (0, 200, 120), (255, 90, 60), (255, 235, 60), (0, 0, 0)
-_HIDDEN, _PUPIL = (110, 140, 255), (255, 255, 255)
-_DOUBTFUL_BELOW = 0.5
-_LARGEST_MARKS_AT = 1600  # pixels of face; marks grow with a face up to here
-_SHIFT = 4  # OpenCV draws between pixels in fixed point, with this many fraction bits
+# The colours are RGB. A face's box and outline are green, or red if its score is low.
+_GREEN, _RED = (0, 200, 120), (255, 90, 60)
+_POINT, _HIDDEN, _PUPIL, _TEXT = (255, 235, 60), (110, 140, 255), (255, 255, 255), (0, 0, 0)
+_LOW_SCORE = 0.5
+# Lines, dots and text grow with the face until it is this many pixels across.
+_MAX_FACE_SIZE = 1600
+# OpenCV takes subpixel positions as fixed-point integers with this many fractional bits.
+_SHIFT = 4
 _FONT = cv2.FontFace("sans")
-_FONT_IN_USE = threading.Lock()  # A font keeps the size that it last drew at.
+# The font object remembers its last size, so threads must not use it at the same time.
+_FONT_LOCK = threading.Lock()
 
 
 def draw_faces(
-    image: Pixels,
-    faces: Sequence[Face | TrackedFace],
-    *,
-    scheme: str | None = None,
+    image: Pixels, faces: Sequence[Face | TrackedFace], *, scheme: str | None = None
 ) -> Pixels:
-    """An RGB copy of `image` with each face's box, points, score and, if it is tracked, id.
+    """Return an RGB copy of `image` that shows each face's box, points, score and track id.
 
     Args:
         image: uint8, grey or RGB.
-        faces: From `Aligner.align` or `Tracker.update`. A doubtful face is drawn in red. If a
-            face has point scores, its hidden points are blue rings rather than yellow dots.
-        scheme: With `aligner.card.scheme`, lines join the points of a 68-point model.
+        faces: From `Aligner.align` or `Tracker.update`. A face that scores under 0.5 is drawn in
+            red. If a face has point scores, its hidden points are blue rings, not yellow dots.
+        scheme: Pass `aligner.card.scheme` to join the points of a 68-point model with lines.
     """
     image = checked_image(image)[..., :3]
     canvas = image.repeat(3, axis=2) if image.shape[2] == 1 else image.copy()
@@ -41,24 +42,22 @@ def draw_faces(
 
 
 def draw_in_place(canvas: Pixels, faces: Sequence[Face | TrackedFace], scheme: str | None) -> None:
-    """`draw_faces` without the copy. `canvas` must be contiguous RGB."""
+    """Draw as `draw_faces` does, but directly on `canvas`, which must be contiguous uint8 RGB."""
     for face in faces:
-        size = min(
-            float(np.ptp(face.landmarks, axis=0).max()), max(canvas.shape), _LARGEST_MARKS_AT
-        )
-        weight = max(1, round(size / 200))
-        colour = _DOUBTFUL if face.score is not None and face.score < _DOUBTFUL_BELOW else _SURE
+        size = min(float(np.ptp(face.landmarks, axis=0).max()), max(canvas.shape), _MAX_FACE_SIZE)
+        thickness = max(1, round(size / 200))
+        colour = _RED if face.score is not None and face.score < _LOW_SCORE else _GREEN
         points = _fixed_point(face.landmarks)
         lines = [_fixed_point(face.box)[[0, 1, 2, 1, 2, 3, 0, 3, 0, 1]].reshape(-1, 2)]
         if scheme in SCHEMES:
             for name, indices in SCHEMES[scheme].regions.items():
                 closed = name.endswith(("_eye", "_lip"))
                 lines.append(points[[*indices, indices[0]] if closed else indices])
-        cv2.polylines(canvas, lines, False, colour, weight, cv2.LINE_AA, _SHIFT)
+        cv2.polylines(canvas, lines, False, colour, thickness, cv2.LINE_AA, _SHIFT)
         radius = round(max(0.6, size / 110) * 2**_SHIFT)
         scores = [1.0] * len(points) if face.point_scores is None else face.point_scores.tolist()
         for point, score in zip(points.tolist(), scores, strict=True):
-            ink, stroke = (_HIDDEN, weight) if score < _DOUBTFUL_BELOW else (_POINT, cv2.FILLED)
+            ink, stroke = (_HIDDEN, thickness) if score < _LOW_SCORE else (_POINT, cv2.FILLED)
             cv2.circle(canvas, point, radius, ink, stroke, cv2.LINE_AA, _SHIFT)
         for pupil in () if face.pupils is None else _fixed_point(face.pupils).tolist():
             cv2.circle(canvas, pupil, radius, _PUPIL, cv2.FILLED, cv2.LINE_AA, _SHIFT)
@@ -76,7 +75,7 @@ def _draw_label(
     canvas: Pixels, text: str, corner: Array, height: int, colour: tuple[int, int, int]
 ) -> None:
     x, y = corner.clip((0, height), canvas.shape[1::-1]).astype(int).tolist()
-    with _FONT_IN_USE:
+    with _FONT_LOCK:
         width = cv2.getTextSize((0, 0), text, (x, y), _FONT, height)[2]
         cv2.rectangle(canvas, (x, y - height), (x + width + 4, y), colour, cv2.FILLED)
-        cv2.putText(canvas, text, (x + 2, y - height // 8), _INK, _FONT, height)
+        cv2.putText(canvas, text, (x + 2, y - height // 8), _TEXT, _FONT, height)

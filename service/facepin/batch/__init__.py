@@ -1,1 +1,1 @@
-"""Aligning many files: on the cores of this machine, or on a Ray cluster."""
+"""Aligns many images or a video's frames, locally or on Ray, and writes the results to files."""

@@ -1,4 +1,4 @@
-"""A CSV file of boxes: a row for each face, with the name of its image."""
+"""Reads a CSV file with a row for each face: the name of its image, and its box."""
 
 import math
 import posixpath
@@ -15,23 +15,25 @@ from facepin.pipeline.boxes import BOX_KEYS, BoxFormat, corners_of
 BoxTable = dict[str, list[list[float]]]
 
 _BOX_COLUMNS: dict[tuple[str, ...], BoxFormat] = BOX_KEYS | {
-    ("x1", "y1", "width", "height"): "xywh",  # CelebA
+    ("x1", "y1", "width", "height"): "xywh",  # CelebA uses these column names.
     ("xmin", "ymin", "width", "height"): "xywh",
 }
 _BOX_PREFIXES = ("box", "bbox", "face", "")
 FILE_COLUMNS = ("file", "path", "filepath", "imagepath", "filename", "imagename", "image")
-_VAGUE_FILE_COLUMNS = ("img", "photo", "imageid", "name", "id")
+_FALLBACK_FILE_COLUMNS = ("img", "photo", "imageid", "name", "id")
 _FILE_NAME = re.compile(r".*\.[A-Za-z]\w{1,3}", re.DOTALL)
-_FULL_PATH = re.compile(r"([A-Za-z]:)?/")
+_ABSOLUTE_PATH = re.compile(r"([A-Za-z]:)?/")
 
 
 @dataclass(frozen=True, slots=True)
 class BoxColumns:
+    """The indices of the four columns that hold a box, and the meaning of their numbers."""
+
     columns: list[int]
     format: BoxFormat
 
     def read(self, row: Row) -> list[float] | None:
-        """The row's box as x1, y1, x2, y2; None if all four cells are blank."""
+        """Return the row's box as x1, y1, x2, y2, or None if all four cells are blank."""
         values = tuple(row.number(column) for column in self.columns)
         if all(map(math.isnan, values)):
             return None
@@ -41,7 +43,7 @@ class BoxColumns:
 
 
 def box_columns(names: Sequence[str]) -> BoxColumns | None:
-    """The four columns that hold a box, if any, given a header's `Row.names`."""
+    """Find the four columns of a box among a header's normalised names (`Row.names`)."""
     for prefix in _BOX_PREFIXES:
         for keys, box_format in _BOX_COLUMNS.items():
             if all(prefix + key in names for key in keys):
@@ -50,9 +52,10 @@ def box_columns(names: Sequence[str]) -> BoxColumns | None:
 
 
 def read_box_table(path: Path, box_format: BoxFormat = "xyxy") -> BoxTable:
-    """Each image's boxes as x1, y1, x2, y2. A name with empty box cells has no faces.
+    """Map each image's name to its boxes as x1, y1, x2, y2. Blank box cells mean no faces.
 
-    The header says what the numbers are. Without one, a row is a name and a box in `box_format`.
+    The header decides what the numbers mean. If there is none, each row must be a name followed by
+    a box in `box_format`.
     """
     rows = read_rows(path)
     file, box, width, start = _find_layout(path, rows, box_format)
@@ -62,7 +65,7 @@ def read_box_table(path: Path, box_format: BoxFormat = "xyxy") -> BoxTable:
         name, cells = row.text(file), [row.text(column) for column in box.columns]
         is_bare_name = name and not (has_extensions or any(cells)) and len(row.cells) >= width
         if not (_FILE_NAME.fullmatch(name) or any(map(NUMBER.fullmatch, cells)) or is_bare_name):
-            continue  # A note, a row of units, or the header again where files were joined.
+            continue  # Skip notes, rows of units, and headers repeated by concatenating files.
         if "\0" in name:
             raise TableError(f"{row.source}: the image's name holds a NUL character")
         if not name:
@@ -79,13 +82,13 @@ def read_box_table(path: Path, box_format: BoxFormat = "xyxy") -> BoxTable:
 def _find_layout(
     path: Path, rows: list[Row], box_format: BoxFormat
 ) -> tuple[int, BoxColumns, int, int]:
-    """The columns of the name and the box, the number of columns, and the first row of data."""
+    """Return the name's column, the box's columns, the column count, and the first data row."""
     for index, row in enumerate(rows[:MOST_TITLE_ROWS]):
         if box := box_columns(row.names):
             return _file_column(row, rows[index + 1 : index + 2]), box, len(row.cells), index + 1
         numeric = [bool(NUMBER.fullmatch(row.text(column))) for column in range(5)]
         if numeric[1] and (_FILE_NAME.fullmatch(row.text(0)) or numeric.count(True) == 4):
-            # Under an unknown header, the order of the numbers would be a guess.
+            # If an unrecognised header precedes this row, refuse to guess the numbers' order.
             if index and rows[index - 1].text(4):
                 break
             return 0, BoxColumns([1, 2, 3, 4], box_format), len(row.cells), index
@@ -100,7 +103,7 @@ def _file_column(header: Row, below: list[Row]) -> int:
     candidates = [
         *(names.index(name) for name in FILE_COLUMNS if name in names),
         *(at for row in below for at, cell in enumerate(row.cells) if _FILE_NAME.fullmatch(cell)),
-        *(names.index(name) for name in _VAGUE_FILE_COLUMNS if name in names),
+        *(names.index(name) for name in _FALLBACK_FILE_COLUMNS if name in names),
     ]
     if not candidates:
         raise TableError(f"{header.source}: no column holds the images' names; call it 'file'")
@@ -110,7 +113,10 @@ def _file_column(header: Row, below: list[Row]) -> int:
 def boxes_of(
     images: Iterable[Path], table: BoxTable, folder: Path
 ) -> tuple[dict[Path, list[list[float]]], list[str]]:
-    """The boxes by image, and the names that fit no image. `folder` is the table's own."""
+    """Match the table's names to `images`. Return each image's boxes, and the unmatched names.
+
+    `folder` is the folder that holds the table.
+    """
     index = ImageIndex(images if table else ())
     boxes: dict[Path, list[list[float]]] = {}
     unmatched = []
@@ -129,7 +135,7 @@ def boxes_of(
 
 
 def images_named(table: BoxTable, folder: Path) -> list[Path]:
-    """The images of a table in `folder`. One that cannot be found keeps the name that it has."""
+    """Find the images that a table names. A missing one is returned too, to be reported later."""
     paths = list(_local_paths(table).values())
     is_exact = all((folder / path).is_file() for path in paths)
     index = ImageIndex(() if is_exact else find_images([folder]))
@@ -137,9 +143,13 @@ def images_named(table: BoxTable, folder: Path) -> list[Path]:
 
 
 def _local_paths(table: BoxTable) -> dict[str, str]:
-    """Each name as a path with slashes. Full paths from another machine lose their common start."""
+    """Map each name to a path with forward slashes.
+
+    Absolute paths that do not exist here came from another machine, so their common leading
+    folders are removed.
+    """
     paths = {name: posixpath.normpath(name.replace("\\", "/")) for name in table}
-    full = {name: path.split("/") for name, path in paths.items() if _FULL_PATH.match(path)}
+    full = {name: path.split("/") for name, path in paths.items() if _ABSOLUTE_PATH.match(path)}
     levels = zip(*(parts[:-1] for parts in full.values()), strict=False)
     common = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
     if len(common) > 1 and Path("/".join(common)).exists():

@@ -1,15 +1,16 @@
-"""Aligning a folder or an object store's images on Ray Data."""
+"""Aligns the images of a folder or an object store with Ray Data, as `facepin bulk` does."""
 
 import hashlib
 import logging
+import os
 import pickle
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
+from unittest.mock import patch
 
 import cv2
 import orjson
@@ -32,32 +33,57 @@ _TASK_SCHEMA = pa.schema(
     dict.fromkeys(("file", "stem", "version"), pa.string())
     | {"boxes": pa.list_(pa.list_(pa.float64()))}
 )
-_MOST_ATTEMPTS = 2  # For an image on its own, after its batch has lost a worker once.
+# After a batch has killed a worker, each of its images is tried at most this many more times.
+_MAX_ATTEMPTS = 2
 
 
 class WorkerKilledError(FacepinError):
     code = "worker-killed"
 
 
-@dataclass(frozen=True, slots=True)
-class Progress:
-    images: int
-    failed: int
+class RayError(FacepinError):
+    code = "ray-unavailable"
 
 
-def alone_in(out: str) -> AbstractContextManager[None]:
-    """Keeps a second job out of a local folder. Object stores have no locks."""
+@contextmanager
+def ray_session(address: str | None, cpus: int) -> Iterator[None]:
+    """Join the cluster at `address`, or start Ray locally. Ray must not have been imported yet."""
+    # Ray reads these variables when it is imported, and its child processes inherit them.
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if not address:
+        # Despite its name, this keeps Ray on loopback on every system. Otherwise Ray opens a
+        # socket towards a public address to learn this machine's address, and listens there.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    import ray
+
+    # Even with the dashboard and usage reporting off, a local Ray's API server queries the metadata
+    # addresses of three cloud providers. No option prevents that, and no job needs the server.
+    with patch("ray._private.node.Node.start_api_server"):
+        local = {"address": "local", "num_cpus": cpus, "include_dashboard": False}
+        try:
+            ray.init(**({"address": address} if address else local), logging_level="ERROR")
+        except Exception as error:  # Ray raises a plain Exception when it times out.
+            raise RayError(f"could not {'reach' if address else 'start'} Ray: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def lock_output(out: str) -> AbstractContextManager[None]:
+    """Lock a local output folder against a second job. Object stores cannot be locked."""
     return nullcontext() if "://" in out else exclusive(Path(out, "job"))
 
 
 class BulkJob:
-    """Lists what is left to do. Ray is needed only to `run` it.
+    """Lists the images that still need aligning. Only `run` needs Ray.
 
     Args:
-        source, out: A folder or an address: of the images, and for Parquet.
+        source: The folder or address of the images.
+        out: The folder or address for the Parquet files.
         job: The models and options.
-        table, table_folder: Boxes by image name, and where their file is.
-        crops, framing: A folder or an address for crops, and how to cut them.
+        table, table_folder: The boxes by image name, and the folder of their CSV file.
+        crops, framing: The folder or address for face crops, and how they are framed.
     """
 
     def __init__(
@@ -97,10 +123,10 @@ class BulkJob:
         done = self._results.resume({"source": images.path, **settings}, self._versions)
         self.pending = [task for task in tasks if task["file"] not in done]
         self.skipped = len(tasks) - len(self.pending)
-        self.worker = Worker(job, images, self._results, crop_folder, framing)
+        self.worker = BulkWorker(job, images, self._results, crop_folder, framing)
 
-    def run(self, workers: int | None, batch_size: int) -> Iterator[Progress]:
-        """Align the pending images on the Ray that is running, reporting each batch."""
+    def run(self, workers: int | None, batch_size: int) -> Iterator[dict[str, int]]:
+        """Align the pending images on Ray, and yield each batch's "images" and "failed" counts."""
         import ray.data
 
         ray.data.DataContext.get_current().enable_progress_bars = False
@@ -109,7 +135,7 @@ class BulkJob:
             pa.Table.from_pylist(self.pending[start : start + batch_size], _TASK_SCHEMA)
             for start in range(0, len(self.pending), batch_size)
         ]
-        # Ray repeats a task for as long as its worker dies. `Worker` makes that come to an end.
+        # Ray retries a task whenever its worker dies. `BulkWorker` gives up on the fatal image.
         reports = ray.data.from_arrow(blocks).map_batches(
             self.worker.align_batch,
             compute=ray.data.TaskPoolStrategy(size=workers),
@@ -117,8 +143,7 @@ class BulkJob:
             batch_format="pyarrow",
             num_cpus=1,
         )
-        for report in reports.iter_rows():
-            yield Progress(**report)
+        yield from reports.iter_rows()
         self.finish()
 
     def finish(self) -> None:
@@ -126,8 +151,8 @@ class BulkJob:
         self._results.tidy(self._versions)
 
 
-class Worker:
-    """Reads and writes for itself, so that no pixels pass through Ray and no error stops it."""
+class BulkWorker:
+    """Aligns batches on Ray. It reads and writes files itself, so no pixels pass through Ray."""
 
     def __init__(
         self,
@@ -137,27 +162,28 @@ class Worker:
         crops: Folder | None,
         framing: Framing,
     ) -> None:
-        # With an id, since a cluster's process may outlive the job, and its model's file.
+        # These bytes are the key of the model cache. A cluster's processes outlive a job, so the
+        # random id keeps a later job from reusing a model whose file has changed.
         self._job = pickle.dumps((job, uuid.uuid4()))
         self._schema = row_schema([*job.options.include, *["crop"] * bool(crops)])
         self._images, self._results, self._crops, self._framing = images, results, crops, framing
 
     def align_batch(self, batch: pa.Table) -> pa.Table:
-        aligner, tasks = _loaded(self._job), batch.to_pylist()
+        aligner, tasks = _load_models(self._job), batch.to_pylist()
         versions = {task["file"]: task["version"] for task in tasks}
         name = _digest(versions)
         is_repeat = self._results.count_attempt(name) > 1
-        align = self._align_suspect if is_repeat else self._align
+        align = self._align_counting_attempts if is_repeat else self._align
         results = [align(aligner, task) for task in tasks]
         self._results.write(name, results, versions, self._schema)
         self._results.forget_attempts(name)
         failed = sum("error" in result for result in results)
         return pa.table({"images": [len(results)], "failed": [failed]})
 
-    def _align_suspect(self, aligner: FileAligner, task: dict[str, Any]) -> FileResult:
-        """Leaves a mark while it works, so that the next worker knows which image was fatal."""
+    def _align_counting_attempts(self, aligner: FileAligner, task: dict[str, Any]) -> FileResult:
+        """Record each attempt in the output, so that the next worker knows which image is fatal."""
         name = _digest(task["file"])
-        if self._results.count_attempt(name) > _MOST_ATTEMPTS:
+        if self._results.count_attempt(name) > _MAX_ATTEMPTS:
             error = WorkerKilledError("it kept killing its worker; does it need more memory?")
             return file_result(task["file"], error)
         result = self._align(aligner, task)
@@ -180,8 +206,8 @@ class Worker:
 
 
 @lru_cache(maxsize=1)
-def _loaded(job: bytes) -> FileAligner:
-    """The models stay in a process from one batch to the next."""
+def _load_models(job: bytes) -> FileAligner:
+    """Load a pickled job's models once in each worker process."""
     cv2.setNumThreads(1)
     return FileAligner(pickle.loads(job)[0])
 
@@ -191,9 +217,9 @@ def _digest(*values: object) -> str:
 
 
 def _list_images(folder: Folder, crops: Folder | None) -> dict[str, fs.FileInfo]:
-    """By their paths from the folder, without the crops that earlier runs have put among them."""
+    """List the images by their paths relative to `folder`, leaving out earlier runs' crops."""
     if isinstance(folder.store, fs.LocalFileSystem) and Path(folder.path).is_dir():
-        found = find_images([Path(folder.path)])  # Unlike PyArrow, it survives a loop of links.
+        found = find_images([Path(folder.path)])  # PyArrow would fail on a cycle of links.
         entries = folder.store.get_file_info([path.as_posix() for path in found])
     else:
         entries = folder.store.get_file_info(fs.FileSelector(folder.path, recursive=True))

@@ -1,4 +1,4 @@
-"""What to do to each image of a batch, in the same way on one machine and on many."""
+"""Aligns one image of a batch. `align`, `bulk` and the trainer's `predict` share this code."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ Corners = Sequence[Sequence[float]]
 
 @dataclass(frozen=True, slots=True)
 class JobOptions:
-    """Only names and options, so that it can be sent to another machine."""
+    """A job's settings. Models are given by name, so that this can be sent to another machine."""
 
     model: str | None
     detector: str | None
@@ -32,12 +32,13 @@ class JobOptions:
 
 
 class FileAligner:
-    """A job's models, loaded. What would fail for every image fails here, once."""
+    """Loads a job's models, and raises at once any error that every image would otherwise raise."""
 
     def __init__(self, job: JobOptions) -> None:
         self._model = job.model
         self.options, self.aligner = job.options, Aligner(job.model)
-        # Boxes for a model of unknown points may well be around something other than faces.
+        # A model with unknown points that is given boxes may not be a face model, so it gets the
+        # face detector only if the user names one.
         is_boxed_object = not self.aligner.has_face_scheme and (job.has_table or job.options.boxes)
         detector = None if is_boxed_object and not job.detector else open_detector(job.detector)
         self.pipeline = Pipeline([self.aligner], detector)
@@ -50,7 +51,7 @@ class FileAligner:
             self.pipeline.align(np.zeros((8, 8), np.uint8), trial)
 
     def locate(self, data: bytes, boxes: Corners | None) -> Located:
-        """`boxes` are the image's rows in the table, if it has any."""
+        """Align an encoded image. `boxes` come from the table, or are None if it has no row."""
         if boxes is None and self._needs_row:
             raise BoxError(
                 "the table of boxes has no row for this image: add one, or name a --detector"
@@ -59,7 +60,7 @@ class FileAligner:
         return self.pipeline.locate(self.pipeline.prepare(data, options))
 
     def settings(self, crops: Path | str | None, framing: Framing) -> dict[str, Any]:
-        """All that decides the results. A later run goes on from them only under the same."""
+        """Return every setting that affects the results, so that a later run can compare them."""
         model, detector = find_model(self._model or self.aligner.name), self.pipeline.detector
         return dict(self.options) | {
             "model": stored_checksum(model),

@@ -1,4 +1,4 @@
-"""The files that are written for each image: .pts labels, drawings and crops."""
+"""Names and builds the files that are written for each image: .pts labels, drawings and crops."""
 
 import os
 import re
@@ -29,7 +29,7 @@ def crop_name(stem: str, face: int) -> str:
 
 
 def cut_crops(located: Located, framing: Framing, stem: str) -> Iterator[tuple[str, bytes]]:
-    """Each face's crop, as a path that starts with `stem` and a PNG. Its result gains `crop`."""
+    """Yield each face's crop as (path, PNG bytes), and add a `crop` field to the face's result."""
     for index, (face, crop) in enumerate(
         zip(located.result["faces"], located.crops(framing), strict=True)
     ):
@@ -39,7 +39,7 @@ def cut_crops(located: Located, framing: Framing, stem: str) -> Iterator[tuple[s
 
 @dataclass(frozen=True, slots=True)
 class Destinations:
-    """Folders, or None for what is not wanted. For one image, `drawings` may name the file."""
+    """The output folder for each kind of file, or None. For one image, `drawings` may be a file."""
 
     pts: Path | None = None
     drawings: Path | None = None
@@ -47,7 +47,7 @@ class Destinations:
     framing: Framing = Framing()  # noqa: RUF009
 
     def has_made(self, image: Path) -> bool:
-        """Whether this is an earlier run's picture, which a search of its folder would take in."""
+        """Whether `image` is a crop or drawing from an earlier run, and so is not an input."""
         return any(
             folder
             and pattern.fullmatch(image.name)
@@ -179,7 +179,10 @@ class _Listing:
 
 
 def mirrored_stems(images: Iterable[Path], top: Path | None = None) -> dict[Path, str]:
-    """Each image's path below `top` or their common folder, less its suffix unless two share it."""
+    """Name each image's outputs by its path relative to `top`, or to the images' common folder.
+
+    The suffix is dropped, unless two images would then have the same name.
+    """
     whole = {image: Path(absolute(image)) for image in images}
     common = absolute(top) if top else os.path.commonpath([path.parent for path in whole.values()])
     below = {image: path.relative_to(common) for image, path in whole.items()}

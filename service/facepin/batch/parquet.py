@@ -1,10 +1,9 @@
-"""A bulk job's output: a folder of Parquet files with a row for each image."""
+"""Writes a bulk job's results as a folder of Parquet files, with a row for each image."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,7 +13,7 @@ from facepin.batch.store import DRAFT, Folder
 from facepin.errors import OptionError
 from facepin.pipeline.result import FileResult, to_json
 
-_SETTINGS = "_settings.json"  # Parquet readers pass over names that start with _ or a dot.
+_SETTINGS = "_settings.json"  # Parquet readers ignore names that start with _ or a dot.
 _ALIGNED, _FAILED = "aligned-", "failed-"
 _VERSIONS = b"facepin.versions"
 Versions = Mapping[str, str]
@@ -27,7 +26,7 @@ _SCALARS = {
 
 
 def row_schema(optional: Collection[str]) -> pa.Schema:
-    """`FileResult` as Arrow's types, with those of a face's optional fields that are named."""
+    """Derive the Arrow schema from `FileResult`, keeping only the named optional face fields."""
     document = TypeAdapter(FileResult).json_schema(mode="serialization")
     face = document["$defs"]["FaceResult"]
     wanted = {*face["required"], "detection_score", *optional}
@@ -38,7 +37,7 @@ def row_schema(optional: Collection[str]) -> pa.Schema:
         match schema:
             case {"$ref": reference}:
                 return arrow_type(document["$defs"][reference.rpartition("/")[2]])
-            case {"anyOf": [kind, *_]}:  # The other is null, which every column may hold.
+            case {"anyOf": [kind, *_]}:  # The second type is null, and Arrow fields are nullable.
                 return arrow_type(kind)
             case {"properties": fields}:
                 return pa.struct({key: arrow_type(kind) for key, kind in fields.items()})
@@ -49,15 +48,6 @@ def row_schema(optional: Collection[str]) -> pa.Schema:
         return _SCALARS[schema["type"]]
 
     return pa.schema(arrow_type(document))
-
-
-def _plain(value: Any) -> Any:
-    """Without NumPy's arrays, of which Arrow takes only flat ones."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        return [_plain(item) for item in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +85,8 @@ class ResultFolder:
         """A batch names its files, so that doing it again after a crash adds no rows."""
         for prefix in (_FAILED, _ALIGNED):
             rows = [result for result in results if ("error" in result) == (prefix == _FAILED)]
-            array = pa.array(_plain(rows), pa.struct(schema), from_pandas=True)
+            # Arrow cannot take the results' 2-D NumPy arrays, so JSON converts them to lists.
+            array = pa.array(orjson.loads(to_json(rows)), pa.struct(schema))
             table = pa.Table.from_batches([pa.RecordBatch.from_struct_array(array)])
             self._write(f"{prefix}{batch}.parquet", table, versions)
 

@@ -1,4 +1,4 @@
-"""Results as JSON Lines or CSV: writing them one by one, and recognising them in a file."""
+"""Formats results as JSON Lines or CSV, and parses them back from an earlier run's file."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ import orjson
 
 from facepin.aligner import Aligner
 from facepin.errors import OptionError
-from facepin.io.tables import csv_line, unguarded
+from facepin.io.tables import csv_line, unescape_formula
 from facepin.pipeline.result import FACE_FIELDS, Columns, to_json
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv"}
@@ -20,7 +20,7 @@ _CORNERS = ("x1", "y1", "x2", "y2")
 
 
 @dataclass(slots=True)
-class Record:
+class SavedResult:
     """One image's or frame's result, as found in a file."""
 
     name: str
@@ -33,12 +33,12 @@ class Record:
 
 
 class RecordFormat:
-    """JSON Lines: a line for each result.
+    """Formats each result as one line of JSON.
 
     Args:
-        leading: The keys that a row of CSV starts with. The first is the one that names a result.
+        leading: The first columns of a CSV row. The very first identifies the image or frame.
         optional: The fields of `FaceResult` that follow the box, score and landmarks.
-        aligner: The model.
+        aligner: The model, which provides the points' names.
     """
 
     header = ""
@@ -49,7 +49,7 @@ class RecordFormat:
     def lines(self, result: Mapping[str, Any]) -> str:
         return to_json(result).decode() + "\n"
 
-    def read(self, stream: BinaryIO) -> Iterator[Record]:
+    def read(self, stream: BinaryIO) -> Iterator[SavedResult]:
         """Raises ValueError, with the reason, on coming to anything that is not such a result."""
         end = 0
         for line in stream:
@@ -60,17 +60,19 @@ class RecordFormat:
                 faces = [] if failed else result["faces"]
                 is_current = not failed and result["model"] == self._model
                 is_current &= all(self._optional <= face.keys() for face in faces)
-                yield Record(name, start, end, failed, [face["box"] for face in faces], is_current)
+                yield SavedResult(
+                    name, start, end, failed, [face["box"] for face in faces], is_current
+                )
             except (ValueError, LookupError, TypeError, AttributeError):
                 raise ValueError("it is not a file of this command's results") from None
 
-    def renew(self, text: bytes, record: Record) -> bytes:
+    def renew(self, text: bytes, record: SavedResult) -> bytes:
         """A record's `text` from an earlier file, as it should stand in a new one."""
         return text
 
 
 class CsvFormat(RecordFormat):
-    """A row for each face, and one for each result that has none."""
+    """Formats a CSV row for each face, or a single row for a result without faces."""
 
     def __init__(self, leading: Sequence[str], optional: Collection[str], aligner: Aligner) -> None:
         super().__init__(leading, optional, aligner)
@@ -92,7 +94,7 @@ class CsvFormat(RecordFormat):
         cells = (blank if row.get(key) is None else _cells(row[key]) for key, blank in blanks)
         return ",".join(cells) + "\n"
 
-    def read(self, stream: BinaryIO) -> Iterator[Record]:
+    def read(self, stream: BinaryIO) -> Iterator[SavedResult]:
         table = csv.reader((line.decode() for line in stream if line[-1:] == b"\n"), strict=True)
         record = None
         try:
@@ -106,10 +108,10 @@ class CsvFormat(RecordFormat):
                 if len(cells) != len(columns):
                     raise csv.Error
                 if record is None or row.get("face", "") in ("", "1"):
-                    name, failed = unguarded(cells[0]), bool(row.get("error"))
+                    name, failed = unescape_formula(cells[0]), bool(row.get("error"))
                     is_current = not failed and columns == self._columns
                     yield from filter(None, [record])
-                    record = Record(name, start, end, failed, [], is_current, columns)
+                    record = SavedResult(name, start, end, failed, [], is_current, columns)
                 record.end = end
                 if row.get("x1"):
                     record.boxes.append([float(row[corner]) for corner in _CORNERS])
@@ -118,7 +120,7 @@ class CsvFormat(RecordFormat):
             raise ValueError("it is not a file of this command's results") from None
         yield from filter(None, [record])
 
-    def renew(self, text: bytes, record: Record) -> bytes:
+    def renew(self, text: bytes, record: SavedResult) -> bytes:
         if record.columns == self._columns:
             return text
         rows = csv.DictReader(io.StringIO(text.decode(), newline=""), record.columns)
@@ -126,7 +128,7 @@ class CsvFormat(RecordFormat):
 
 
 def format_of(out: Path | None, name: str | None) -> type[RecordFormat]:
-    """The format that is named, or else the one that `out` ends in."""
+    """Choose the format by `name` if one is given, or else by the suffix of `out`."""
     name = name or (_FORMATS.get(out.suffix.lower()) if out else "jsonl")
     if name is None:
         raise OptionError(f"--out {out}: end the name in .jsonl or .csv, or give --format")
@@ -134,7 +136,7 @@ def format_of(out: Path | None, name: str | None) -> type[RecordFormat]:
 
 
 def _column_names(key: str, point_names: Sequence[str]) -> list[str]:
-    """As its `Columns` say, or else the keys that it holds, or its own."""
+    """Name a field's CSV columns: by its `Columns` annotation, its sub-keys, or its own name."""
     kind, *marks = get_args(FACE_FIELDS[key]) or [None]
     usual = getattr(kind, "__annotations__", [key])
     names = list(next((mark for mark in marks if isinstance(mark, Columns)), usual))
@@ -146,7 +148,7 @@ def _column_names(key: str, point_names: Sequence[str]) -> list[str]:
 
 
 def _cells(value: Any) -> str:
-    """With commas between them. Numbers have the digits that they have in JSON."""
+    """Format a field as comma-separated cells. Numbers get the same digits as in JSON."""
     if isinstance(value, dict):
         return ",".join(map(_cells, value.values()))
     if isinstance(value, str):

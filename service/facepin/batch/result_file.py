@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 import orjson
 
-from facepin.batch.records import Record, RecordFormat
+from facepin.batch.records import RecordFormat, SavedResult
 from facepin.errors import OptionError
 from facepin.io.atomic import exclusive, is_stream, publish, replacing, write_atomically
 from facepin.io.paths import absolute, printable
@@ -80,8 +80,8 @@ class ResultFile:
         changed = [key for key in sorted(now) if good and noted["options"].get(key) != now[key]]
         return changed, good if changed else set(noted["outdated"])
 
-    def _read_draft(self, overwrite: bool) -> list[Record]:
-        drafted: list[Record] = []
+    def _read_draft(self, overwrite: bool) -> list[SavedResult]:
+        drafted: list[SavedResult] = []
         if not self.draft.exists():
             return drafted
         with self.draft.open("rb") as stream:
@@ -103,7 +103,7 @@ class ResultFile:
             )
         return []
 
-    def finished(self, images: Iterable[Path]) -> Iterator[tuple[Path, Record]]:
+    def finished(self, images: Iterable[Path]) -> Iterator[tuple[Path, SavedResult]]:
         """Those of `images` that have a result which is not older than they are."""
         # An interrupted run was replacing the earlier results, unless it had taken them over.
         source = self.draft if self._drafted else self._path
@@ -122,12 +122,12 @@ class ResultFile:
         """Whether `finished` gives a draft's results, whose options are known to be the same."""
         return bool(self._drafted)
 
-    def holds(self, record: Record, text: str) -> bool:
+    def holds(self, record: SavedResult, text: str) -> bool:
         """Whether a record of the finished file reads so."""
         return b"".join(self._texts([(self._path, record)])) == text.encode()
 
     @contextmanager
-    def appending(self, taken_over: Iterable[Record]) -> Iterator[TextIO]:
+    def appending(self, taken_over: Iterable[SavedResult]) -> Iterator[TextIO]:
         """The draft, to add results to. `taken_over` are those of `finished` that stay."""
         is_new = not self._drafted
         write_atomically(self._options_file, self._options)
@@ -170,7 +170,7 @@ class ResultFile:
         self._note_options(earlier)
         return len(earlier)
 
-    def _note_options(self, earlier: Iterable[Record]) -> None:
+    def _note_options(self, earlier: Iterable[SavedResult]) -> None:
         """`earlier` are the results that this run has kept, and not made or taken over."""
         outdated = sorted(self._outdated.intersection(absolute(each.name) for each in earlier))
         noted = {"options": self._hidden_options, "outdated": outdated}
@@ -182,7 +182,7 @@ class ResultFile:
             return not all(record.failed for record in self._earlier.values())
         return self._path.exists() and self._path.stat().st_size > 0
 
-    def _texts(self, records: Iterable[tuple[Path, Record]]) -> Iterator[bytes]:
+    def _texts(self, records: Iterable[tuple[Path, SavedResult]]) -> Iterator[bytes]:
         with ExitStack() as stack:
             streams = {}
             for source, record in records:
@@ -234,7 +234,7 @@ def opened(out: Path | None, records: RecordFormat) -> Iterator[TextIO]:
         yield stream
 
 
-def _read_own(path: Path, records: RecordFormat, overwrite: bool) -> list[Record]:
+def _read_own(path: Path, records: RecordFormat, overwrite: bool) -> list[SavedResult]:
     """The results in a file, if there is one. Any other file is refused, unless it may go."""
     try:
         with path.open("rb") as stream:
@@ -249,9 +249,9 @@ def _read_own(path: Path, records: RecordFormat, overwrite: bool) -> list[Record
         ) from None
 
 
-def _by_name(records: Iterable[Record]) -> dict[str, Record]:
+def _by_name(records: Iterable[SavedResult]) -> dict[str, SavedResult]:
     """Each image's last good record, or else its last."""
-    last: dict[str, Record] = {}
+    last: dict[str, SavedResult] = {}
     for record in records:
         key = absolute(record.name)
         if not record.failed or key not in last or last[key].failed:

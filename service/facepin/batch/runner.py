@@ -1,4 +1,4 @@
-"""Aligning many images on the cores of this machine, as `facepin align` does."""
+"""Aligns many images on this machine's cores, as `facepin align` does."""
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from tqdm import tqdm
 from facepin.batch.box_table import boxes_of, images_named, read_box_table
 from facepin.batch.job import Corners, FileAligner, file_result
 from facepin.batch.outputs import Destinations, ImageOutputs
-from facepin.batch.records import Record, RecordFormat
+from facepin.batch.records import RecordFormat, SavedResult
 from facepin.batch.result_file import ResultFile, opened
 from facepin.errors import FacepinError, OptionError
 from facepin.io.atomic import exclusive, is_stream
@@ -85,13 +85,13 @@ class Runner:
     def _require_same_options(
         self,
         file: ResultFile,
-        finished: Mapping[Path, Record],
+        finished: Mapping[Path, SavedResult],
         outputs: ImageOutputs,
         records: RecordFormat,
     ) -> None:
         """Some results are made again, to compare their crops, or if no options are on record."""
 
-        def is_repeated(image: Path, record: Record) -> bool:
+        def is_repeated(image: Path, record: SavedResult) -> bool:
             located = self.worker.locate(image.read_bytes(), self.images[image])
             outputs.make(image, located)
             return file.holds(record, records.lines(file_result(record.name, located.result)))
@@ -104,7 +104,7 @@ class Runner:
                 "give those again, or leave out --resume to do every image anew"
             )
 
-    def _has_boxes(self, image: Path, record: Record) -> bool:
+    def _has_boxes(self, image: Path, record: SavedResult) -> bool:
         """Whether an earlier result is for the boxes that the image is given now."""
         options, rows = self.worker.options, self.images[image]
         options = options if rows is None else options.with_boxes(rows)
@@ -175,9 +175,9 @@ def map_images(
     *,
     hidden: bool = False,
 ) -> Iterator[Outcome]:
-    """`map_in_order`, with a progress bar under `title` unless it is `hidden`."""
+    """Map over images on threads, in order, and show a progress bar unless `hidden` is set."""
     outcomes = map_in_order(function, images, threads)
-    # None shows the bar on a terminal only, so that a log of errors holds nothing else.
+    # With disable=None, tqdm shows the bar only on a terminal, which keeps it out of log files.
     disable = hidden or None
     yield from tqdm(outcomes, title, len(images), leave=False, unit=" images", disable=disable)
 
@@ -185,7 +185,10 @@ def map_images(
 def list_images(
     paths: Sequence[Path], table_file: Path | None, box_format: BoxFormat, wanted: Destinations
 ) -> tuple[dict[Path, Corners | None], list[str]]:
-    """The images in `paths`, or else in the table, with their boxes; and its names left over."""
+    """Return the images with their boxes, and the names in the table that match no image.
+
+    If `paths` is empty, the images are those that the table names.
+    """
     if not paths and not table_file:
         raise OptionError("name some images or folders, or a table of boxes with --boxes")
     table = read_box_table(table_file, box_format) if table_file else {}

@@ -1,4 +1,4 @@
-"""A folder on a disk or in an object store, through PyArrow."""
+"""Reads and writes files in a local folder or an object store, through PyArrow."""
 
 import posixpath
 import uuid
@@ -21,11 +21,11 @@ class Folder:
 
     @classmethod
     def at(cls, place: str) -> Self:
-        """From a path, or an address such as s3://bucket/photos."""
+        """Open a local path, or an address such as s3://bucket/photos."""
         try:
             store, path = fs.FileSystem.from_uri(place if "://" in place else absolute(place))
         except pa.ArrowException as error:
-            # The address itself may hold a secret key.
+            # The message omits the address, because that may contain a secret key.
             raise OptionError(f"cannot open the {place.partition(':')[0]} address") from error
         return cls(store, path.rstrip("/"))
 
@@ -41,9 +41,9 @@ class Folder:
             return bytes(stream.read())
 
     def write(self, name: str, content: bytes | pa.Buffer) -> None:
-        """The file appears whole, or not at all."""
+        """Write a file atomically."""
         path = draft = f"{self.path}/{name}"
-        if self.store.type_name not in ("s3", "gcs"):  # Their uploads are whole by nature.
+        if self.store.type_name not in ("s3", "gcs"):  # Uploads to these are already atomic.
             self.store.create_dir(posixpath.dirname(path))
             draft = f"{self.path}/{DRAFT}{uuid.uuid4().hex}"
         with self.store.open_output_stream(draft, compression=None) as stream:
@@ -52,7 +52,7 @@ class Folder:
             self.store.move(draft, path)
 
     def remove(self, name: str) -> bool:
-        """Whether there was such a file."""
+        """Delete a file, and return whether it existed."""
         if found := self.has(name):
             self.store.delete_file(f"{self.path}/{name}")
         return found

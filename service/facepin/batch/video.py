@@ -1,4 +1,4 @@
-"""Tracking the faces of a video file, as `facepin track` does."""
+"""Tracks the faces in a video file, as `facepin track` does."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -29,8 +29,8 @@ def track_video(
 ) -> tuple[int, int]:
     """Write `records` to `out` or standard output, and return the numbers of frames and faces.
 
-    A video that is cut short raises `VideoError` at its end. What it gave until then is kept, but
-    does not replace earlier files.
+    A truncated video raises `VideoError` after its last frame. The results up to there are saved,
+    but do not replace existing files.
     """
     if drawing and drawing.exists() and not overwrite:
         raise OptionError(f"{drawing} exists already: give --overwrite to replace it")
@@ -41,7 +41,8 @@ def track_video(
             stack.enter_context(exclusive(drawing))
             record = stack.enter_context(recording(stack.enter_context(replacing(drawing)), video))
         stream = stack.enter_context(written_whole(out, records, overwrite))
-        hidden = quiet or stream.isatty() or None  # None shows the bar on a terminal only.
+        # With disable=None, tqdm shows the progress bar only on a terminal.
+        hidden = quiet or stream.isatty() or None
         shown = iter(tqdm(video, total=video.frame_count, unit=" frames", delay=1, disable=hidden))
         while True:
             try:

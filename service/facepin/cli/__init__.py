@@ -22,8 +22,8 @@ BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # numba would import SciPy, where it is installed, for linear algebra that no kernel uses.
-    # A caller in Python may need it, and so may Ray.
+    # If SciPy is installed, numba imports it, which is slow and of no use to our kernels. Block
+    # that import, except when called from Python or for `bulk`, as the caller or Ray may need it.
     if argv is None and sys.argv[1:2] != ["bulk"]:
         sys.modules["scipy"] = None  # type: ignore[assignment]
     return dispatch("facepin", __name__, COMMANDS, argv)
@@ -35,13 +35,14 @@ def dispatch(
     commands: Mapping[str, tuple[str, str]],
     argv: Sequence[str] | None = None,
 ) -> int:
-    """Run one of `commands`, each a name with its module in `package` and a line of help.
+    """Run the command that `argv` names, and return its exit status.
 
-    Only the chosen module is imported. It has `add_arguments(parser)` and `run(args) -> int`.
+    `commands` maps each name to its module in `package` and a line of help. Only the chosen module
+    is imported. It must define `add_arguments(parser)` and `run(args) -> int`.
     """
     if argv is None:
         argv = sys.argv[1:]
-        # Collecting numba's objects as the process ends would take a quarter of a short run.
+        # Skip garbage collection at exit. On numba's objects it takes a quarter of a short run.
         atexit.register(gc.freeze)
     parser = argparse.ArgumentParser(prog=prog)
     parser.add_argument("--version", action="store_true", help="show the version and exit")
@@ -61,7 +62,8 @@ def dispatch(
         status: int = command.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader, such as `head`, has left. Python would complain when it flushes at exit.
+        # The reader, such as `head`, closed the pipe. Redirect standard output, or Python would
+        # print another error when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
     except (FacepinError, OSError) as error:

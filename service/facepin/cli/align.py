@@ -1,4 +1,4 @@
-"""`facepin align`."""
+"""The `facepin align` command, which finds the landmarks in image files."""
 
 import argparse
 import sys

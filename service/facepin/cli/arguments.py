@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 
 def add_face_arguments(parser: argparse.ArgumentParser, *, table: bool) -> None:
-    """Where the faces are, which model fits them, and what is reported."""
-    # Otherwise argparse takes a box that starts left of the image, -5,20,90,110, for a flag.
+    """Add the flags for the model, the boxes and detection. With `table`, add --boxes too."""
+    # Without this, argparse mistakes a box with a negative x, such as -5,20,90,110, for a flag.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.add_argument("--model", metavar="NAME_OR_PATH", help="a bundled model, or a file")
     parser.add_argument(
@@ -83,7 +83,7 @@ def add_crop_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_options(args: argparse.Namespace, kind: "type[Options]", **fixed: object) -> "Options":
-    """The flags that are options of `kind`, as they are over HTTP."""
+    """Validate the flags as the options class `kind`, exactly as the HTTP service would."""
     from facepin.pipeline.options import parse_as
 
     given = {name: getattr(args, name, None) for name in kind.model_fields if name != "model"}
@@ -99,6 +99,7 @@ def read_job(args: argparse.Namespace, **fixed: object) -> "JobOptions":
 
 
 def positive(text: str) -> int:
+    """An argparse type for integers of at least 1."""
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
@@ -112,4 +113,5 @@ def check_not_input(flag: str, output: Path | None, *inputs: Path | None) -> Non
 
 
 def count(number: int, noun: str) -> str:
+    """Format a number with its noun, as in "1 face" or "1,200 faces"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

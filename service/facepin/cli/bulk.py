@@ -1,4 +1,4 @@
-"""`facepin bulk`."""
+"""The `facepin bulk` command, which aligns a large set of images on Ray."""
 
 import argparse
 import sys
@@ -30,15 +30,14 @@ def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from facepin.batch.box_table import read_box_table
-    from facepin.batch.bulk import BulkJob, alone_in
-    from facepin.batch.ray_session import ray_session
+    from facepin.batch.bulk import BulkJob, lock_output, ray_session
     from facepin.derived.crops import Framing
     from facepin.threads import usable_cpus
 
     options, framing = read_job(args), Framing(args.template, args.size, args.margin)
     table = read_box_table(args.table, options.options.box_format) if args.table else {}
     folder = args.table.parent if table else Path()
-    with alone_in(args.out):
+    with lock_output(args.out):
         job = BulkJob(args.source, args.out, options, table, folder, args.crops, framing)
         total, failed = len(job.pending), 0
         if total:
@@ -47,8 +46,8 @@ def run(args: argparse.Namespace) -> int:
                 tqdm(total=total, unit=" images", disable=args.quiet or None) as bar,
             ):
                 for batch in job.run(args.workers, args.batch_size):
-                    bar.update(batch.images)
-                    failed += batch.failed
+                    bar.update(batch["images"])
+                    failed += batch["failed"]
     if not args.quiet:
         if job.unmatched:
             note = f"{count(len(job.unmatched), 'image')} not found, such as {job.unmatched[0]}"

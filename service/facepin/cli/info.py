@@ -1,4 +1,4 @@
-"""`facepin info`."""
+"""The `facepin info` command, which prints a model's card."""
 
 import argparse
 import json
@@ -63,11 +63,8 @@ def _as_text(facts: dict[str, Any], is_detector: bool) -> str:
 
 
 def _labelled(label: str, text: str) -> str:
-    # A card is a stranger's text, and must not send control codes to the terminal.
+    # A model file may come from anyone, so its text must not send control codes to the terminal.
     text = "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text)
-    wrapped = [
-        line
-        for paragraph in text.splitlines()
-        for line in textwrap.wrap(paragraph, 83, break_long_words=False, break_on_hyphens=False)
-    ]
+    wrapper = textwrap.TextWrapper(83, break_long_words=False, break_on_hyphens=False)
+    wrapped = [line for paragraph in text.splitlines() for line in wrapper.wrap(paragraph)]
     return f"{label}:".ljust(_INDENT) + ("\n" + " " * _INDENT).join(wrapped)

@@ -1,4 +1,4 @@
-"""`facepin serve`."""
+"""The `facepin serve` command, which has a flag for each of the service's settings."""
 
 import argparse
 import os
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     flags = {name: value for name, value in vars(args).items() if name in Settings.model_fields}
     settings = load_settings(flags)
-    # These libraries size their own pools from the host's cores when they are imported.
+    # On import, these libraries start a thread for each host core. The service has its own threads.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ[variable] = "1"
     from facepin.http.server.lifecycle import serve

@@ -1,4 +1,4 @@
-"""`facepin track`."""
+"""The `facepin track` command, which follows faces through a video file."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Bytes to upright 8-bit pixels: the one way that the service, CLI and trainer read images."""
+"""Decodes images to upright 8-bit pixels, for the service, the commands and the trainer alike."""
 
 from facepin.imaging.decode import DecodedImage, decode_image, read_header, read_image
 from facepin.imaging.header import ImageHeader, ImageLimits

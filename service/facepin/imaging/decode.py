@@ -1,4 +1,4 @@
-"""Bytes to upright pixels, whatever the format."""
+"""Identifies an image's format from its bytes, and decodes it to upright pixels."""
 
 import re
 from dataclasses import dataclass
@@ -12,8 +12,9 @@ from facepin.imaging.colour import convert_to_srgb
 from facepin.imaging.header import DEFAULT_LIMITS, ImageHeader, ImageLimits, damaged
 from facepin.imaging.jpeg import JpegHeader, decode_jpeg, read_jpeg_header
 from facepin.imaging.orientation import upright_copy, upright_view
-from facepin.imaging.other_formats import TURNED_BY_DECODER, decode_other, read_other_header
+from facepin.imaging.other_formats import ORIENTED_BY_DECODER, decode_other, read_other_header
 
+# Regular expressions for the first bytes of each format.
 _SUPPORTED = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG\r\n\x1a\n",
@@ -25,7 +26,7 @@ _SUPPORTED = {
     "HEIC": rb"....ftyp(?:he[iv][cxms]|m[is]f1)",
     "PNM": rb"P[1-6]\s",
 }
-# Only so that the refusal can say what was sent.
+# These formats are recognised only so that the error message can say what the data is.
 _UNSUPPORTED = {
     "a JPEG 2000 image": rb"\x00\x00\x00\x0cjP  |\xff\x4f\xff\x51",
     "a JPEG XL image": rb"\x00\x00\x00\x0cJXL |\xff\x0a",
@@ -49,7 +50,7 @@ _PATTERNS = {
 
 @dataclass(frozen=True, slots=True)
 class DecodedImage:
-    """`pixels` is upright: height x width grey, or height x width x 3 RGB."""
+    """An upright image. `pixels` is uint8: (height, width) grey, or (height, width, 3) RGB."""
 
     pixels: Pixels
     width: int
@@ -58,7 +59,7 @@ class DecodedImage:
 
 
 def read_header(data: bytes, limits: ImageLimits = DEFAULT_LIMITS) -> ImageHeader:
-    """The format, upright size and orientation of an image, without decoding its pixels.
+    """Read an image's format, upright size and orientation, without decoding its pixels.
 
     Args:
         data: The bytes of an image file.
@@ -85,20 +86,22 @@ def decode_image(
         colour: Give sRGB rather than grey.
         limits: An image past these raises `LimitError`.
         header: The result of `read_header`, if the caller has it already.
-        windows: (N, 4) as upright x1, y1, x2, y2: a promise that no other pixels will be read.
-            The result has its full size, but may be black elsewhere and need not be contiguous.
+        windows: The only regions that the caller will read, as (N, 4) x1, y1, x2, y2 in the
+            upright image. The result has its full size, but may be black outside these regions
+            and need not be contiguous.
     """
     header = header or read_header(data, limits)
     if isinstance(header, JpegHeader):
         stored = decode_jpeg(data, header, colour, limits, windows)
     else:
         stored = decode_other(data, header.format, colour)
-    turn = 1 if header.format in TURNED_BY_DECODER else header.orientation
-    pixels = upright_copy(stored, turn) if windows is None else upright_view(stored, turn)
+    unapplied = 1 if header.format in ORIENTED_BY_DECODER else header.orientation
+    pixels = (upright_copy if windows is None else upright_view)(stored, unapplied)
     if pixels.shape[:2] != (header.height, header.width):
         raise damaged(header.format, "its size is not the one in its header")
     if colour and header.profile:
-        convert_to_srgb(pixels if windows is None else _covered(pixels, windows), header.profile)
+        needed = pixels if windows is None else _region_around(pixels, windows)
+        convert_to_srgb(needed, header.profile)
     return DecodedImage(pixels, header.width, header.height, header.orientation)
 
 
@@ -115,22 +118,19 @@ def read_image(path: str | Path, *, colour: bool = False) -> DecodedImage:
         raise type(error)(f"{path}: {error}") from None
 
 
-def _covered(pixels: Pixels, windows: Array) -> Pixels:
-    """A view that holds all the windows, with room for interpolation."""
+def _region_around(pixels: Pixels, windows: Array) -> Pixels:
+    """Return a view that contains all the windows, plus a margin for interpolation."""
     corners = windows.reshape(-1, 2).clip(0, np.subtract(pixels.shape[1::-1], 1)).astype(int)
     (left, top), (right, bottom) = corners.min(0, initial=2**30), corners.max(0, initial=0) + 2
     return pixels[top:bottom, left:right]
 
 
 def _identify(data: bytes) -> str:
-    """The format, from the first bytes: names and content types are too often wrong."""
+    """Identify the format from the first bytes, as file names and content types are often wrong."""
     if not data:
         raise ImageError("the image is empty (0 bytes)")
-    found = "not an image in a known format"
-    for name, pattern in _PATTERNS.items():
-        if pattern.match(data):
-            if name in _SUPPORTED:
-                return name
-            found = name
-            break
-    raise UnsupportedImageError(f"the data is {found}; use one of {', '.join(_SUPPORTED)}")
+    matches = (name for name, pattern in _PATTERNS.items() if pattern.match(data))
+    found = next(matches, "not an image in a known format")
+    if found not in _SUPPORTED:
+        raise UnsupportedImageError(f"the data is {found}; use one of {', '.join(_SUPPORTED)}")
+    return found

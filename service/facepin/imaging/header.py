@@ -1,4 +1,4 @@
-"""What is known of an image before it is decoded, and the limits that apply to it."""
+"""An image's size and decoding cost, as known from its header, and the limits that apply to it."""
 
 from dataclasses import dataclass, field
 
@@ -7,52 +7,62 @@ from facepin.errors import ImageError, LimitError
 
 @dataclass(frozen=True, slots=True)
 class ImageLimits:
-    """`max_scans` bounds a progressive JPEG, which costs a pass over the image for each scan."""
+    """The largest image that will be decoded.
+
+    Attributes:
+        max_pixels: The limit on width times height.
+        max_scans: The limit on a progressive JPEG's scans. Each scan costs a pass over the image.
+    """
 
     max_pixels: int = 120_000_000
     max_scans: int = 100
 
 
 DEFAULT_LIMITS = ImageLimits()
+# A larger ICC profile is ignored.
+MAX_PROFILE_BYTES = 4_000_000
 
-# As measured on the costliest kinds of each format, on one core of a server.
-_COPIES, _HEIC_COPIES, _LEAST_BYTES_PER_PIXEL = 2, 2.65, 12
-_NANOSECONDS_PER_PIXEL_AND_FILE_BYTE = {
-    "AVIF": (30, 50),
-    "HEIC": (30, 200),
-    "BMP": (8, 0),
-    "PNM": (5, 5),
-}
-_OTHER_NANOSECONDS = (15, 8)
+# Peak memory while decoding, as a multiple of the stored pixels' size and as a floor per pixel.
+# These were measured on the most expensive variant of each format.
+_PIXEL_COPIES, _HEIC_PIXEL_COPIES, _MIN_BYTES_PER_PIXEL = 2, 2.65, 12
+# Decoding time in nanoseconds per pixel and per byte of the file, measured on one server core.
+_NANOSECONDS = {"AVIF": (30, 50), "HEIC": (30, 200), "BMP": (8, 0), "PNM": (5, 5)}
+_DEFAULT_NANOSECONDS = (15, 8)
 
 
 @dataclass(frozen=True, slots=True)
 class ImageHeader:
-    """`width` and `height` are those of the upright image."""
+    """What is known about an image without decoding it.
+
+    Attributes:
+        format: A name such as "JPEG".
+        width, height: The size in pixels after `orientation` has been applied.
+        orientation: The EXIF code, 1 to 8, of the rotation and mirroring that decoding applies.
+        profile: The ICC profile of the pixels' colour space. It is empty if the file names none.
+        pixel_bytes: An upper bound on a pixel's size at the file's bit depth, including alpha.
+    """
 
     format: str
     width: int
     height: int
     orientation: int
-    """EXIF's number for the turn and mirroring that decoding applies."""
     profile: bytes = field(default=b"", repr=False, kw_only=True)
-    """The ICC profile of the pixels' colour space, if the file names one."""
     pixel_bytes: int = field(default=3, repr=False, kw_only=True)
-    """The most that a pixel takes at the file's depth, with any alpha."""
 
     def decoding_bytes(self, colour: bool) -> int:
-        """An estimate of the memory that decoding needs at its peak, besides a copy of the file."""
-        copies = _HEIC_COPIES if self.format == "HEIC" else _COPIES
-        per_pixel = max(copies * self.pixel_bytes, _LEAST_BYTES_PER_PIXEL)
+        """Estimate the peak memory of decoding, not counting a copy of the file."""
+        copies = _HEIC_PIXEL_COPIES if self.format == "HEIC" else _PIXEL_COPIES
+        per_pixel = max(copies * self.pixel_bytes, _MIN_BYTES_PER_PIXEL)
         return round(self.width * self.height * per_pixel)
 
     def decoding_seconds(self, file_bytes: int) -> float:
-        """An estimate of the CPU time of decoding once."""
-        pixel, byte = self._nanoseconds_per_pixel_and_file_byte()
-        return (self.width * self.height * pixel + file_bytes * byte) * 1e-9
+        """Estimate the CPU time of decoding the image once."""
+        per_pixel, per_byte = self._nanoseconds()
+        return (self.width * self.height * per_pixel + file_bytes * per_byte) * 1e-9
 
-    def _nanoseconds_per_pixel_and_file_byte(self) -> tuple[float, float]:
-        return _NANOSECONDS_PER_PIXEL_AND_FILE_BYTE.get(self.format, _OTHER_NANOSECONDS)
+    def _nanoseconds(self) -> tuple[float, float]:
+        """The decoding time per pixel and per byte of the file."""
+        return _NANOSECONDS.get(self.format, _DEFAULT_NANOSECONDS)
 
 
 def check_size(width: int, height: int, limits: ImageLimits) -> None:
@@ -66,4 +76,5 @@ def check_size(width: int, height: int, limits: ImageLimits) -> None:
 
 
 def damaged(format_name: str, cause: object) -> ImageError:
+    """Build the error for a file that cannot be decoded."""
     return ImageError(f"the {format_name} image is truncated or damaged: {cause}")

@@ -1,7 +1,7 @@
-"""Reading a JPEG (ITU-T T.81): its header, and either all its rows or only a band of them.
+"""Parses a JPEG's header (ITU-T T.81), and decodes either all its rows or only a band of them.
 
-A band is decoded by handing libjpeg a shorter picture: the same tables, a smaller height, and
-the data from the band's first row on. Decoding can stop after any row. It can start below the
+To decode a band, libjpeg is given a shorter JPEG, built from the same tables, a smaller height, and
+the compressed data from the band's first row on. A band can end at any row. It can start below the
 top only at a restart marker, which many cameras and phones write.
 """
 
@@ -29,26 +29,35 @@ _JFIF, _EXIF, _ICC, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE
 _SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1})
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _TABLES = frozenset({0xC4, 0xCC, 0xDB, _RESTART_INTERVAL, _ADOBE})
-# A marker that has a length, or the end. Fill bytes, restart markers and junk are passed over.
+# Matches the marker of a segment or of the image's end, but no fill byte or restart marker.
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
 _ALL_COEFFICIENTS = b"\x00\x3f\x00"
 _CMYK_COMPONENTS = 4
 _FIRST_RESTART = 0xD0
 _RESTART_CYCLE = 8
-# Interpolation reads one row past a window, and chroma upsampling two more.
+# Extra rows to decode around a window: one for interpolation, and two for chroma upsampling.
 _MARGIN_ROWS = 3
-# Data after the last row is harmless: a band always has some, and webcams pad their frames.
+# libjpeg warns of data after the last row. A band always has some, and webcams pad their frames.
 _HARMLESS_WARNING = "extraneous bytes before marker"
-_NANOSECONDS_PER_PIXEL_AND_FILE_BYTE = {True: (2.5, 5), False: (12, 25)}  # By `single_scan`.
-_RARE_SAMPLING = "subsampling"  # In simplejpeg's error for a layout that only Pillow reads.
+# This word is in simplejpeg's error for unusual chroma subsampling, which Pillow can decode.
+_RARE_SAMPLING = "subsampling"
+# Decoding time in nanoseconds per pixel and per byte of the file, measured on one server core.
+_SINGLE_SCAN_NANOSECONDS, _MULTI_SCAN_NANOSECONDS = (2.5, 5), (12, 25)
 
 
 @dataclass(frozen=True, slots=True)
 class JpegHeader(ImageHeader):
-    """The segments that decoding needs, freed of the harmless faults that libjpeg warns of.
+    """The segments that decoding needs, with harmless faults in them repaired.
 
     libjpeg reports only its first warning, so a harmless one would hide a later, serious one.
+
+    Attributes:
+        tables: The quantisation, Huffman and other table segments, concatenated.
+        frame, scan: The start-of-frame segment and the first start-of-scan segment.
+        scan_data_start: The offset in the file of the first scan's compressed data.
+        single_scan: Whether that scan holds the whole image, as in a baseline JPEG.
+        restart_interval: The number of minimum coded units between restart markers, or 0.
     """
 
     tables: bytes
@@ -60,7 +69,7 @@ class JpegHeader(ImageHeader):
 
     @property
     def sampling(self) -> bytes:
-        """A byte for each component: its blocks across and down a coded unit, four bits each."""
+        """Each component's horizontal and vertical sampling factors, packed in one byte."""
         return self.frame[11::3]
 
     @property
@@ -72,7 +81,7 @@ class JpegHeader(ImageHeader):
         return 8 * (max(sampling) >> 4), 8 * max(factors & 15 for factors in sampling)
 
     def with_height(self, stored_height: int) -> bytes:
-        """All that comes before the scan's data, for a picture of that many rows."""
+        """Build a JPEG's bytes up to its compressed data, with the height set to this value."""
         frame = self.frame[:5] + stored_height.to_bytes(2) + self.frame[7:]
         return START_OF_IMAGE + self.tables + frame + self.scan
 
@@ -81,15 +90,15 @@ class JpegHeader(ImageHeader):
         output = 3 if colour else 1
         coefficients = 0 if self.single_scan else 2 * components
         cmyk = components if components == _CMYK_COMPONENTS else 0
-        turning = 0 if self.orientation == 1 else 2 * output
-        return self.width * self.height * (output + max(coefficients + cmyk, turning))
+        orienting = 0 if self.orientation == 1 else 2 * output
+        return self.width * self.height * (output + max(coefficients + cmyk, orienting))
 
-    def _nanoseconds_per_pixel_and_file_byte(self) -> tuple[float, float]:
-        return _NANOSECONDS_PER_PIXEL_AND_FILE_BYTE[self.single_scan]
+    def _nanoseconds(self) -> tuple[float, float]:
+        return _SINGLE_SCAN_NANOSECONDS if self.single_scan else _MULTI_SCAN_NANOSECONDS
 
 
 def read_jpeg_header(data: bytes, limits: ImageLimits) -> JpegHeader:
-    """Walk the segments up to the first scan."""
+    """Parse the segments up to the first scan, and check the image's size against `limits`."""
     tables, frame, scan, orientation, restart_interval = [], b"", b"", 0, 0
     profile_parts = []
     for marker, start, end in _segments(data, len(START_OF_IMAGE)):
@@ -102,7 +111,8 @@ def read_jpeg_header(data: bytes, limits: ImageLimits) -> JpegHeader:
         elif marker == _EXIF and not orientation and data.startswith(b"Exif\x00", start + 4):
             orientation = exif_orientation(data[start + 10 : end])
         elif marker == _ICC and data.startswith(b"ICC_PROFILE\x00", start + 4):
-            profile_parts.append(data[start + 16 : end])  # Its number, their count, then data.
+            # Each part of a profile starts with two bytes: its index and the number of parts.
+            profile_parts.append(data[start + 16 : end])
         elif marker in _FRAMES and not frame:
             frame = data[start:end]
         elif marker == _SCAN:
@@ -119,7 +129,8 @@ def read_jpeg_header(data: bytes, limits: ImageLimits) -> JpegHeader:
 
     sequential = frame[1] in _SEQUENTIAL_FRAMES
     if sequential:
-        scan = scan[:-3] + _ALL_COEFFICIENTS  # Some Samsung phones write zeros here.
+        # A sequential scan always covers all 64 coefficients, but some Samsung phones state none.
+        scan = scan[:-3] + _ALL_COEFFICIENTS
     orientation = orientation or 1
     return JpegHeader(
         "JPEG",
@@ -138,7 +149,7 @@ def read_jpeg_header(data: bytes, limits: ImageLimits) -> JpegHeader:
 def decode_jpeg(
     data: bytes, header: JpegHeader, colour: bool, limits: ImageLimits, windows: Array | None
 ) -> Pixels:
-    """The stored pixels. With `windows`, rows that those do not touch may be left black."""
+    """Decode the pixels without orienting them. Rows that no window touches may be left black."""
     width, height = turned_size(header.width, header.height, header.orientation)
     coded = memoryview(data)[header.scan_data_start : _find_end(data, header, limits)]
     top, bottom = 0, height
@@ -172,10 +183,11 @@ def decode_jpeg(
 def _restart_intervals(
     coded: memoryview, header: JpegHeader, width: int, height: int, top: int, bottom: int
 ) -> tuple[memoryview, int]:
-    """The run of restart intervals that holds those rows, and the row at which it starts."""
+    """Return the compressed data that covers rows `top` to `bottom`, and its first row."""
     unit_width, unit_height = header.unit_size
     across, interval = math.ceil(width / unit_width), header.restart_interval
-    # A band must begin where an interval starts a row of blocks and the markers restart at 0.
+    # The band must start where a restart interval begins a row of blocks, and where the markers'
+    # numbers, which cycle from 0 to 7, are back at 0. That happens every `step` rows.
     step = math.lcm(across, _RESTART_CYCLE * interval) // across * unit_height
     top -= top % step
     first, last, total = (
@@ -193,11 +205,11 @@ def _restart_intervals(
 
 
 def _find_end(data: bytes, header: JpegHeader, limits: ImageLimits) -> int:
-    """A place at or after the picture's end marker, having checked the number of scans."""
+    """Return an offset at or after the end-of-image marker, and enforce the limit on scans."""
     end = data.rfind(END_OF_IMAGE, header.scan_data_start)
     if end < 0:
         raise damaged("JPEG", "it has no end marker")
-    # libjpeg itself refuses a second scan where the first is complete.
+    # A single-scan JPEG needs no count, because libjpeg rejects any further scan in it.
     if not header.single_scan:
         scans = 1
         for marker, _, _ in _segments(data, header.scan_data_start):
@@ -211,7 +223,7 @@ def _find_end(data: bytes, header: JpegHeader, limits: ImageLimits) -> int:
 
 
 def _segments(data: bytes, position: int) -> Iterator[tuple[int, int, int]]:
-    """Each segment's marker, start and end, up to the end of the picture."""
+    """Yield each segment's marker, start offset and end offset, until the end of the image."""
     for _ in range(MAX_SEGMENTS):
         found = _MARKER.search(data, position)
         if found is None:

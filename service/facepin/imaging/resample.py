@@ -1,4 +1,4 @@
-"""Cutting a turned and scaled rectangle out of a photo, reading only the pixels around it."""
+"""Extracts a rotated and scaled rectangle from an image, reading only the pixels around it."""
 
 import math
 
@@ -7,7 +7,8 @@ import numpy as np
 
 from facepin.geometry import Array
 
-_FILTER_REACH = 4  # output pixels
+# How far the blur and the interpolation read beyond the rectangle, in output pixels.
+_FILTER_REACH = 4
 
 
 def resample(
@@ -23,8 +24,8 @@ def resample(
         image: Height x width, with or without channels.
         matrix: A similarity (2 x 3) from the image's pixels to the result's.
         size: The side of the result, or its width and height.
-        border: OpenCV's rule for what lies past the image's edge.
-        interpolation: OpenCV's rule for what lies between pixels.
+        border: An OpenCV border mode, such as `cv2.BORDER_REPLICATE`.
+        interpolation: An OpenCV interpolation flag, such as `cv2.INTER_LINEAR`.
     """
     size = size if isinstance(size, tuple) else (size, size)
     left, top, right, bottom = source_window(matrix, size, image.shape[1], image.shape[0])
@@ -32,12 +33,13 @@ def resample(
     (a, b, x), (c, d, y) = matrix.tolist()
     x, y = x + a * left + b * top, y + c * left + d * top
 
-    # Halve the window until its pixels are about the result's. A 2 x 2 mean is several times as
-    # fast as `cv2.pyrDown`, and one small blur before the last halving makes up for its leaks.
-    step = 1 / math.hypot(a, b)  # window pixels per output pixel
+    # Halve the window until its scale is close to the result's. A 2 x 2 mean is several times as
+    # fast as `cv2.pyrDown`, and a small blur in the last steps removes the aliasing that it leaves.
+    step = 1 / math.hypot(a, b)  # The number of window pixels per output pixel.
     while step > 1 and min(window.shape[:2]) > 1:
         if step < 4:
-            # Widen each pixel's blur from half a window pixel to half an output pixel.
+            # Widen the blur's standard deviation from half a window pixel to half an output pixel.
+            # `side` is the weight that this needs for each outer tap of a 3-tap Gaussian kernel.
             side = min((step**2 - 1) / 8, 0.25)
             window = cv2.GaussianBlur(window, (3, 3), (2 * math.log(1 / side - 2)) ** -0.5)
         if step < 2.5:
@@ -56,21 +58,20 @@ def resample(
 def source_window(
     matrix: Array, size: tuple[int, int], width: int, height: int
 ) -> tuple[int, int, int, int]:
-    """The x1, y1, x2, y2 of what `resample` reads of a photo of that `width` and `height`."""
+    """Return the region, as x1, y1, x2, y2, that `resample` reads from an image of this size."""
     to_x, to_y = cv2.invertAffineTransform(matrix).tolist()
     margin = _FILTER_REACH * max(math.hypot(to_x[0], to_x[1]), 1)
-    (left, right), (top, bottom) = (
-        _span(to_x, size, margin, width),
-        _span(to_y, size, margin, height),
-    )
+    left, right = _span(to_x, size, margin, width)
+    top, bottom = _span(to_y, size, margin, height)
     return left, top, right, bottom
 
 
-def _span(
-    to_photo: list[float], size: tuple[int, int], margin: float, side: int
-) -> tuple[int, int]:
-    """What the result covers along one axis of the photo; at least one pixel."""
-    across, down = to_photo[0] * size[0], to_photo[1] * size[1]
-    low = to_photo[2] + min(across, 0) + min(down, 0) - margin
-    high = to_photo[2] + max(across, 0) + max(down, 0) + margin + 1
+def _span(row: list[float], size: tuple[int, int], margin: float, side: int) -> tuple[int, int]:
+    """Return the range, at least a pixel long, that the result covers on one axis of the image.
+
+    `row` is that axis's row of the matrix from the result's pixels to the image's.
+    """
+    across, down = row[0] * size[0], row[1] * size[1]
+    low = row[2] + min(across, 0) + min(down, 0) - margin
+    high = row[2] + max(across, 0) + max(down, 0) + margin + 1
     return int(min(max(low, 0), side - 1)), int(min(max(high, 1), side))

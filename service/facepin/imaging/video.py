@@ -1,6 +1,6 @@
-"""Reading and writing video files, through OpenCV's FFmpeg.
+"""Reads and writes video files through OpenCV's FFmpeg backend.
 
-PyAV would need less help, but its wheels bundle x264 and x265, which are under the GPL.
+PyAV would need fewer workarounds, but its wheels bundle x264 and x265, which are under the GPL.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,8 +16,9 @@ from facepin.imaging.containers import read_container
 
 _CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG"}
 _PACKETS_ONLY = [cv2.CAP_PROP_FORMAT, -1]
-_USUAL_RATE, _HIGHEST_UNEVEN_RATE = 25.0, 120.0
-_END_TOLERANCE = 0.25  # seconds; a stream may end in a few packets that show nothing
+_DEFAULT_RATE, _MAX_VARIABLE_RATE = 25.0, 120.0
+# A whole video may end with a few packets that produce no frame. This allows for them, in seconds.
+_END_TOLERANCE = 0.25
 
 
 class VideoError(FacepinError):
@@ -25,14 +26,15 @@ class VideoError(FacepinError):
 
 
 class Video:
-    """A file's frames as a player shows them, in RGB, each with its time in seconds.
+    """Yields a video's frames as a player shows them: (time in seconds, uint8 RGB pixels).
 
-    Iterate once. A file that is cut short or damaged raises `VideoError` after its last good frame.
+    It can be iterated once. A truncated or damaged file raises `VideoError` after its last good
+    frame.
 
     Attributes:
-        width, height: Of the frames, once they are upright and their pixels square.
-        frame_count: How many frames to expect.
-        rate: A constant frame rate that can show each frame at its time.
+        width, height: The frames' size after rotation and correction of the pixel aspect ratio.
+        frame_count: The number of frames that the file stores.
+        rate: A constant frame rate that is high enough to show each frame at its time.
     """
 
     def __init__(self, path: Path | str) -> None:
@@ -49,7 +51,7 @@ class Video:
         self._sideways = self._capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180 == 90
         size = list(self._capture.retrieve()[1].shape[1::-1])
         across, down = map(self._capture.get, (cv2.CAP_PROP_SAR_NUM, cv2.CAP_PROP_SAR_DEN))
-        if 0 < down / 4 <= across <= down * 4:  # DVDs and camcorders have oblong pixels.
+        if 0 < down / 4 <= across <= down * 4:  # DVDs and camcorders have non-square pixels.
             size[self._sideways] = round(size[self._sideways] * across / down)
         self.width, self.height = size
 
@@ -58,9 +60,9 @@ class Video:
         more, frame = self._capture.retrieve()
         while more:
             stamp = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            # A frame without a timestamp reads as 0.
+            # OpenCV reports 0 for a frame without a timestamp, so its time comes from the rate.
             time = stamp if stamp > time or not count else time + 1 / self.rate
-            yield time, self._as_shown(frame)
+            yield time, self._to_display(frame)
             count += 1
             more, frame = self._capture.retrieve() if self._grab() else (False, frame)
         if self._container.truncated:
@@ -73,11 +75,12 @@ class Video:
             )
 
     def _grab(self) -> bool:
+        """Advance to the next frame, skipping the empty packets that Theora may have."""
         return any(self._capture.grab() for _ in range(self._attempts))
 
-    def _as_shown(self, frame: Array) -> Pixels:
+    def _to_display(self, frame: Array) -> Pixels:
         if self._container.mirrored:
-            # OpenCV takes a mirror for a rotation, which leaves the stored rows in reverse order.
+            # OpenCV treats a mirroring display matrix as a rotation. One flip corrects the result.
             frame = cv2.flip(frame, int(self._sideways))
         if frame.shape[:2] != (self.height, self.width):
             frame = cv2.resize(frame, (self.width, self.height))
@@ -86,14 +89,14 @@ class Video:
 
 @contextmanager
 def recording(path: Path, like: Video) -> Iterator[Callable[[float, Pixels], None]]:
-    """Write a video, through a function that takes each frame's time and RGB pixels.
+    """Open a video for writing, and yield a function that takes each frame's time and RGB pixels.
 
-    OpenCV writes at a constant rate, so frames are repeated to keep each within one frame of its
-    time. A file that did not come out whole, as on a full disk, raises `VideoError`.
+    OpenCV writes at a constant rate, so frames are repeated or dropped to keep each within one
+    frame of its time. If the file is incomplete, as on a full disk, `VideoError` is raised.
 
     Args:
-        path: The file, whose suffix chooses the format. It is written in place.
-        like: The video whose size and frame rate to take.
+        path: The file, whose suffix chooses the format. It is written directly, not atomically.
+        like: The video whose size and frame rate are copied.
     """
     codec = _CODECS.get(path.suffix.lower())
     if codec is None:
@@ -101,17 +104,17 @@ def recording(path: Path, like: Video) -> Iterator[Callable[[float, Pixels], Non
     size, fourcc = (like.width, like.height), cv2.VideoWriter.fourcc(*codec)
     writer = cv2.VideoWriter(str(path.absolute()), cv2.CAP_FFMPEG, fourcc, like.rate, size)
     failure = VideoError(f"cannot write the video {path}: is the disk full, or read-only?")
-    written, shown = 0, None
+    written, previous = 0, None
 
     def append(time: float, pixels: Pixels) -> None:
-        nonlocal written, shown
-        frame, due = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), time * like.rate - written
-        held = [frame if shown is None else shown] * (round(due) if due >= 1 else 0)
-        for picture in [*held, frame] if due > -1 else []:
+        nonlocal written, previous
+        frame, gap = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), time * like.rate - written
+        repeats = [frame if previous is None else previous] * (round(gap) if gap >= 1 else 0)
+        for picture in [*repeats, frame] if gap > -1 else []:
             if not writer.write(picture):
                 raise failure
             written += 1
-        shown = frame
+        previous = frame
 
     try:
         if not writer.isOpened():
@@ -125,7 +128,7 @@ def recording(path: Path, like: Video) -> Iterator[Callable[[float, Pixels], Non
 
 
 def _open(path: Path, settings: list[int] | None = None) -> cv2.VideoCapture:
-    # Strict and absolute, so that FFmpeg cannot take the name for a URL.
+    # The path must be absolute and exist, so that FFmpeg cannot interpret it as a URL.
     real = path.resolve(strict=True)
     if not real.is_file():
         raise VideoError(f"{path} is not a video file")
@@ -133,7 +136,7 @@ def _open(path: Path, settings: list[int] | None = None) -> cv2.VideoCapture:
 
 
 def _packet_times(path: Path) -> Array:
-    """Each stored frame's time, in order. Nothing is decoded, so this is quick."""
+    """Return the stored frames' times in seconds, sorted. This is quick, as nothing is decoded."""
     capture, times = _open(path, _PACKETS_ONLY), []
     while capture.grab():
         times.append(capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
@@ -141,13 +144,17 @@ def _packet_times(path: Path) -> Array:
 
 
 def _frame_rate(times: Array, stated: float) -> float:
-    """The stated rate is a guess for uneven video: browsers' recordings claim 1,000 a second."""
+    """Choose a constant frame rate that fits the frames' `times`.
+
+    The `stated` rate is unreliable if the real rate varies: browser recordings state 1,000 fps.
+    """
     gaps = np.diff(np.unique(times))
     if not len(gaps):
-        return stated if 0 < stated <= _HIGHEST_UNEVEN_RATE else _USUAL_RATE
+        return stated if 0 < stated <= _MAX_VARIABLE_RATE else _DEFAULT_RATE
     for rate in (stated, 1 / gaps.mean()):
         if abs((times - times[0]) * rate - np.arange(len(times))).max() < 1:
             break
     else:
-        rate = min(1 / np.percentile(gaps, 2), _HIGHEST_UNEVEN_RATE)
-    return max(round(float(rate), 2), 0.01)  # MPEG-4 stores it as a ratio of 16-bit numbers.
+        rate = min(1 / np.percentile(gaps, 2), _MAX_VARIABLE_RATE)
+    # The rate is rounded because MPEG-4 stores it as a ratio of 16-bit integers.
+    return max(round(float(rate), 2), 0.01)

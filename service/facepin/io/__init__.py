@@ -1,1 +1,1 @@
-"""Files other than images and models: tables, labels and results."""
+"""File handling that needs no image or model: paths, CSV tables and safe writing."""

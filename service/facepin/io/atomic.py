@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or untouched."""
+"""Writes files atomically, so that a failure leaves the old file untouched."""
 
 import os
 import uuid
@@ -11,7 +11,7 @@ from facepin.errors import FacepinError, OptionError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, with `path`'s suffix, which takes its place if the block succeeds."""
+    """Yield a temporary path with the same suffix, which replaces `path` if the block succeeds."""
     if is_stream(path):
         yield path
         return
@@ -37,7 +37,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def publish(draft: Path, path: Path) -> None:
-    """Rename `draft` once it is on the disk, so that a power cut cannot leave an empty file."""
+    """Flush `draft` to disk and rename it, so that a power cut cannot leave `path` empty."""
     with draft.open("ab") as stream:
         os.fsync(stream.fileno())
     draft.replace(path)
@@ -45,8 +45,9 @@ def publish(draft: Path, path: Path) -> None:
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Refuse a second run that would write `path`. A killed run's lock ends with it."""
-    from filelock import FileLock, Timeout  # Slow to import, and the service never needs it.
+    """Lock `path` against other runs. The system releases the lock if this process is killed."""
+    # This import is slow, and the service never needs it.
+    from filelock import FileLock, Timeout
 
     if is_stream(path):
         yield
@@ -66,5 +67,5 @@ def exclusive(path: Path) -> Iterator[None]:
 
 
 def is_stream(path: Path) -> bool:
-    """A pipe or a device, such as /dev/stdout, is written to and never replaced."""
+    """Whether `path` is a pipe or a device, such as /dev/stdout, which cannot be replaced."""
     return path.exists() and not path.is_file()

@@ -1,4 +1,4 @@
-"""Listing the images in folders, and finding the one that a table or a label file names."""
+"""Lists the images in folders, and finds the image that a table or a label file refers to."""
 
 import os
 import posixpath
@@ -11,51 +11,53 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
     | {".avif", ".heic", ".heif", ".hif", ".pbm", ".pgm", ".ppm", ".pnm"}
 )
-_DEEPEST_NAME = 16
+_MAX_NAME_PARTS = 16
 
 
 def find_images(paths: Iterable[Path]) -> list[Path]:
-    """Each file as given, and the images in and below each folder, linked ones too, by path."""
+    """Replace each folder in `paths` by the images below it, sorted. Links are followed."""
     return [
-        image for path in paths for image in (sorted(_below(path)) if path.is_dir() else [path])
+        image
+        for path in paths
+        for image in (sorted(_images_below(path)) if path.is_dir() else [path])
     ]
 
 
 def is_image_path(relative: PurePath) -> bool:
-    """Hidden files and folders do not count: macOS's ._photo.jpg is no image."""
+    """Whether the path has an image's suffix and is not hidden, as macOS's ._photo.jpg is."""
     hidden = any(part.startswith(".") for part in relative.parts)
     return relative.suffix.lower() in IMAGE_SUFFIXES and not hidden
 
 
-def _below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def _images_below(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
     real = folder.resolve()
-    if any(visited.is_relative_to(real) for visited in above):
-        return  # A link that leads back up would never end.
+    if any(visited.is_relative_to(real) for visited in ancestors):
+        return  # A link to an ancestor folder would recurse forever.
     for entry in list(os.scandir(folder)):
         if entry.is_dir() and not entry.name.startswith("."):
-            yield from _below(folder / entry.name, (*above, real))
+            yield from _images_below(folder / entry.name, (*ancestors, real))
         elif is_image_path(PurePath(entry.name)):
             yield folder / entry.name
 
 
 class ImageIndex:
-    """Finds among `images` the one that a file names, however and wherever it was written."""
+    """Looks up images by the names in label files, which may have been written on any system."""
 
     def __init__(self, images: Iterable[Path]) -> None:
         self._images = {absolute(image): image for image in images}
 
     def find(self, name: str, folder: Path, *, shorten: bool = False) -> list[Path]:
-        """The images that `name` may mean: none, one, or several if it is ambiguous.
+        """Return the images that `name` may refer to: none, one, or several if it is ambiguous.
 
-        A name is a path from `folder`, or else the end of an image's path. It may have backslashes,
-        another letter case, or no extension. With `shorten`, its first folders may be another
-        machine's, and are dropped one by one until it fits.
+        The name is tried as a path relative to `folder`, and then as the end of an image's path.
+        It may use backslashes, differ in letter case, or lack the extension. With `shorten`, its
+        leading folders are dropped one by one until it matches, as they may be another machine's.
         """
         name = posixpath.normpath(name.strip().replace("\\", "/"))
         whole = absolute(folder / name)
         if whole in self._images:
             return [self._images[whole]]
-        parts = name.split("/")[-_DEEPEST_NAME:] if shorten else []
+        parts = name.split("/")[-_MAX_NAME_PARTS:] if shorten else []
         for ending in (whole, name, *("/".join(parts[start:]) for start in range(len(parts)))):
             if found := self._by_ending.get(folded(ending)):
                 exact = [path for path in found if path.endswith(ending)]
@@ -64,6 +66,7 @@ class ImageIndex:
 
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:
+        """Maps every trailing part of each path, with and without its extension, to the paths."""
         endings: dict[str, list[str]] = {}
         for path in sorted(self._images):
             for spelling in {path, posixpath.splitext(path)[0]}:
@@ -74,15 +77,15 @@ class ImageIndex:
 
 
 def absolute(path: Path | str) -> str:
-    """With slashes. Links are not resolved, so that an image keeps the name it was listed under."""
+    """Return the absolute path with forward slashes. Links are kept, so names do not change."""
     return os.path.abspath(path).replace(os.sep, "/")  # noqa: PTH100
 
 
 def folded(path: str) -> str:
-    """Windows ignores case, and macOS stores accents apart from their letters."""
+    """Normalise a name for comparison: Windows ignores case, and macOS decomposes accents."""
     return unicodedata.normalize("NFKC", path).casefold()
 
 
 def printable(path: Path | str) -> str:
-    """A file's name may hold bytes that are not UTF-8, which JSON cannot."""
+    """Escape any bytes of a file name that are not valid UTF-8, so that it can go into JSON."""
     return os.fsencode(path).decode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""CSV files as people save them, and cells that are safe to open in a spreadsheet."""
+"""Reads CSV files with any common separator, and writes rows that are safe in a spreadsheet."""
 
 import csv
 import io
@@ -12,13 +12,13 @@ from pathlib import Path
 
 from facepin.errors import FacepinError, excerpt
 
-SEPARATORS = ",;\t| "
+_SEPARATORS = ",;\t| "
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d[\d.,]*|[.,])?\d([eE][-+]?\d+)?\.?")
 MOST_TITLE_ROWS = 30
-_ROWS_TO_JUDGE_SEPARATOR = 50
+_SAMPLED_ROWS = 50
 _FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
-_AMBIGUOUS = re.compile(r"[-\N{MINUS SIGN}]?[1-9]\d{0,2},\d{3}")
+_AMBIGUOUS_COMMA = re.compile(r"[-\N{MINUS SIGN}]?[1-9]\d{0,2},\d{3}")
 _GROUPED_DECIMAL = re.compile(r"-?\d{1,3}(?P<thousands>[,.'\s])\d{3}(?!(?P=thousands))[,.]\d+")
 
 
@@ -39,17 +39,17 @@ class Row:
 
     @property
     def names(self) -> list[str]:
-        """The cells as column names: "X Min" and "x_min" both give "xmin"."""
+        """The cells, normalised as column names, so that "X Min" and "x_min" both give "xmin"."""
         return [re.sub(r"[\W_]", "", cell).lower() for cell in self.cells]
 
     def text(self, column: int) -> str:
-        """A cell, empty if the row is short, without the guard that `text_cell` adds."""
-        return unguarded(self.cells[column]) if column < len(self.cells) else ""
+        """Return a cell without any formula escape, or "" if the row has no such column."""
+        return unescape_formula(self.cells[column]) if column < len(self.cells) else ""
 
     def number(self, column: int) -> float:
-        """A cell's value, as `parse_number` reads it."""
+        """Parse a cell with `parse_number`, and name the file and line in any error."""
         cell = self.text(column)
-        if self.separator == "," and _AMBIGUOUS.fullmatch(cell):
+        if self.separator == "," and _AMBIGUOUS_COMMA.fullmatch(cell):
             raise TableError(
                 f"{self.source}: the comma in {cell!r} could mark decimals or thousands: "
                 "write it with a decimal point and no thousands separator"
@@ -63,7 +63,7 @@ class Row:
 
 
 def parse_number(text: str) -> float:
-    """A number with a decimal point or comma; NaN if it is marked as missing; else ValueError."""
+    """Parse a number with a decimal point or comma. A missing value, such as "n/a", gives NaN."""
     try:
         return float(text)
     except ValueError:
@@ -74,10 +74,10 @@ def parse_number(text: str) -> float:
 
 
 def read_rows(path: Path) -> list[Row]:
-    """The rows that hold anything, with trimmed cells. Titles and headers are among them."""
+    """Read all non-empty rows, including any title and header. The separator is detected."""
     try:
         text = path.read_bytes().decode("utf-8-sig")
-        separator = max(SEPARATORS, key=lambda candidate: _regularity(path, text, candidate))
+        separator = max(_SEPARATORS, key=lambda candidate: _separator_score(path, text, candidate))
         return list(_split(path, text, separator))
     except UnicodeDecodeError:
         raise TableError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
@@ -85,20 +85,21 @@ def read_rows(path: Path) -> list[Row]:
         raise TableError(f"{path} is not a CSV file: {error}") from None
 
 
-def text_cell(text: str) -> str:
-    """Guard text with an apostrophe if a spreadsheet would run it as a formula."""
-    return f"'{text}" if _FORMULA_START.match(text) else text
-
-
-def unguarded(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
+    """Remove the apostrophe that `csv_line` puts before text that looks like a formula."""
     return cell[1:] if cell[:1] == "'" and _FORMULA_START.match(cell, 1) else cell
 
 
 def csv_line(cells: Iterable[object], *, guard: bool = True) -> str:
-    """A row of CSV with its line break. Text is guarded by `text_cell`."""
-    line = io.StringIO()
-    # The writer quotes only the line breaks that it ends its own rows with, so it gets both.
-    csv.writer(line).writerow([text_cell(c) if guard and isinstance(c, str) else c for c in cells])
+    """Format one CSV row, ending in a newline.
+
+    With `guard`, text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    if guard:
+        cells = [f"'{c}" if isinstance(c, str) and _FORMULA_START.match(c) else c for c in cells]
+    # The writer quotes a carriage return only if its line ending has one. So it keeps its default
+    # ending, CR LF, which is then replaced.
+    csv.writer(line := io.StringIO()).writerow(cells)
     return line.getvalue()[:-2] + "\n"
 
 
@@ -110,13 +111,13 @@ def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
             yield Row(path, reader.line_num, trimmed, separator)
 
 
-def _regularity(path: Path, text: str, separator: str) -> tuple[float, ...]:
-    """Ranks a separator: first by whether it splits most rows alike, and into numbers."""
-    rows = list(islice(_split(path, text, separator), _ROWS_TO_JUDGE_SEPARATOR))
+def _separator_score(path: Path, text: str, separator: str) -> tuple[float, ...]:
+    """Score a candidate separator by how many rows it splits evenly, and into how many numbers."""
+    rows = list(islice(_split(path, text, separator), _SAMPLED_ROWS))
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
-    # Decimal commas split rows alike too, but into pieces that are no numbers.
+    # Splitting at decimal commas also gives even rows, but fewer of the cells are then numbers.
     cells = [cell for row in rows for cell in row.cells if cell and len(row.cells) > 1]
     numeric = sum(NUMBER.fullmatch(cell) is not None for cell in cells) / max(len(cells), 1)
-    # Spaces also stand inside names and after commas, so they lose a near tie.
+    # A space gets a penalty, because spaces also occur inside names and after commas.
     return 2 * count >= len(rows), numeric - 0.2 * (separator == " "), count, width

@@ -19,7 +19,7 @@ pytest.importorskip("pyarrow", reason="needs the ray extra")
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from facepin.batch.bulk import BulkJob, alone_in
+from facepin.batch.bulk import BulkJob, lock_output
 
 INCLUDES = offered_includes(aligner())
 OPTIONS = f"photos --boxes photos/boxes.csv --model face68-open --include {','.join(INCLUDES)}"
@@ -134,5 +134,5 @@ def test_a_folder_with_other_files_is_not_written_to(photos, facepin, flags):
 
 
 def test_a_second_job_in_the_same_folder_is_refused(photos, facepin):
-    with alone_in("out"):
+    with lock_output("out"):
         assert "another run" in facepin(f"bulk {OPTIONS} --out out")[2]
