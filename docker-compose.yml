@@ -30,7 +30,7 @@ services:
       FACEPIN_MODEL: ${FACEPIN_MODEL:-}
       # The replicas publish no port, and the gateway replaces these headers.
       FACEPIN_FORWARDED_ALLOW_IPS: "*"
-      # With these, the costliest requests fit in the memory limit.
+      # These limits keep the most expensive requests within the container's memory limit.
       FACEPIN_MAX_PIXELS: "52000000"
       FACEPIN_MAX_WORK_BYTES: 700MiB
       FACEPIN_MAX_QUEUE_BYTES: 256MiB
@@ -40,7 +40,7 @@ services:
         limits: {cpus: "1", memory: 2g}
     # No swap, which would put photos on a disk.
     memswap_limit: 2g
-    # Above the service's drain delay and drain timeout together.
+    # This must exceed the service's --drain-delay plus --drain-timeout.
     stop_grace_period: 30s
 
   gateway:

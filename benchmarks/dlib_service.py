@@ -18,7 +18,7 @@ import uvicorn
 from fastapi import FastAPI, HTTPException, Request
 from pydantic import BaseModel
 
-from facepin.http.server.listener import listen
+from facepin.http.server import listen
 from facepin.threads import usable_cpus
 
 cv2.setNumThreads(1)

@@ -10,9 +10,9 @@ spec:
     matchLabels: {app.kubernetes.io/name: facepin}
   template:
     spec:
-      # Above the drain delay and the drain timeout together.
+      # This must exceed FACEPIN_DRAIN_DELAY plus FACEPIN_DRAIN_TIMEOUT.
       terminationGracePeriodSeconds: 40
-      # Or the Service would set FACEPIN_PORT to a URL.
+      # With service links, Kubernetes would set FACEPIN_PORT to a URL, which is not a valid port.
       enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext:
@@ -36,14 +36,14 @@ spec:
             - name: FACEPIN_API_KEYS
               valueFrom:
                 secretKeyRef: {name: facepin, key: api-keys}
-            # Requests keep coming until every proxy has heard that the pod is going.
+            # Keep serving after SIGTERM until every proxy has learnt that the pod is terminating.
             - {name: FACEPIN_DRAIN_DELAY, value: "10"}
             - {name: FACEPIN_DRAIN_TIMEOUT, value: "20"}
-            # With these, the costliest requests fit in the memory limit.
+            # These limits keep the most expensive requests within the container's memory limit.
             - {name: FACEPIN_MAX_PIXELS, value: "52000000"}
             - {name: FACEPIN_MAX_WORK_BYTES, value: 700MiB}
             - {name: FACEPIN_MAX_QUEUE_BYTES, value: 256MiB}
-          # The service runs a process for each core of its limit.
+          # The service starts one process for each core of the CPU limit.
           resources:
             requests: {cpu: "1", memory: 512Mi}
             limits: {cpu: "1", memory: 2Gi}

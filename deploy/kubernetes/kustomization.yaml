@@ -14,6 +14,6 @@ labels:
   - pairs: {app.kubernetes.io/name: facepin}
     includeSelectors: true
 
-# Where you pushed the image.
+# Set this to the registry and tag to which you pushed the image.
 images:
   - {name: facepin, newName: registry.example.com/facepin, newTag: 0.1.0}

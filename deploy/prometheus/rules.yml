@@ -3,7 +3,7 @@
 groups:
   - name: facepin
     rules:
-      # Probes and pages are left out, or they would dilute a quiet service's errors.
+      # Probes and pages are excluded, because on a quiet service they would dilute the error rate.
       - record: job:facepin_requests:rate5m
         expr: sum by (job) (rate(facepin_requests_total{route=~"/align.*"}[5m]))
 
@@ -14,18 +14,18 @@ groups:
             or 0 * job:facepin_requests:rate5m
           ) / (job:facepin_requests:rate5m > 0)
 
-      # Of /align alone, since a batch or a preview may rightly take long.
+      # Latency is measured on /align only, since batches and previews are expected to take longer.
       - record: job:facepin_request_duration_seconds:p99_5m
         expr: |
           histogram_quantile(0.99, sum by (job, le) (
             rate(facepin_request_duration_seconds_bucket{route="/align", status="200"}[5m])
           ))
 
-      # A replica runs a process for each core.
+      # A replica runs one process per core, so the mean over its processes is its CPU utilisation.
       - record: job:facepin_process_cpu:avg_rate5m
         expr: avg by (job) (rate(process_cpu_seconds_total{job="facepin"}[5m]))
 
-      # The fullest of a replica's lanes and of its memory for requests.
+      # How full a replica's queue is, from 0 to 1: its fullest lane or its memory, whichever is higher.
       - record: instance:facepin_queue_fullness:ratio
         expr: |
           max by (job, instance) (
@@ -47,7 +47,7 @@ groups:
           summary: No replica answers
           runbook: docs/operations.md#facepindown
 
-      # A stopped container leaves the list of targets, and so never shows as down: hence the count.
+      # A stopped container disappears from the targets instead of showing as down, so also count them.
       - alert: FacepinReplicaDown
         expr: |
           sum by (job) (up{job="facepin"}) > 0
@@ -90,7 +90,7 @@ groups:
           summary: The queue of {{ $labels.instance }} is {{ $value | humanizePercentage }} full
           runbook: docs/operations.md#facepinqueuesaturated
 
-      # Against the day before, since the usual score depends on the photos. At least 100 faces.
+      # Compare with the day before, since the normal score depends on the photos. It needs 100 faces.
       - alert: FacepinScoresDropped
         expr: |
           (

@@ -1,4 +1,4 @@
-"""The errors that a user can cause. Each message names the cause and is safe to show."""
+"""The errors that a user can cause. Each message names the cause and is safe to display."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 
 class FacepinError(Exception):
-    """Base of all errors caused by input. `code` is stable, for programs to test."""
+    """The base of all errors caused by input. `code` is a stable identifier for programs."""
 
     code = "error"
 
@@ -50,7 +50,7 @@ class MissingExtraError(FacepinError):
 
 
 def describe(error: "FacepinError | OSError | ValidationError") -> str:
-    """The error as one line for a user."""
+    """Return a one-line message for a user."""
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, FacepinError | OSError):
@@ -59,12 +59,15 @@ def describe(error: "FacepinError | OSError | ValidationError") -> str:
 
 
 def first_problem(invalid: "ValidationError") -> tuple[str, str]:
-    """Where pydantic first found fault, such as annotations.3.bbox, and why. No value is echoed."""
+    """Return the location (such as annotations.3.bbox) and message of pydantic's first error.
+
+    Unlike pydantic's own text, neither includes the input value, which could be an image.
+    """
     first = invalid.errors(include_url=False, include_input=False)[0]
     problem = "there is no such name" if first["type"] == "extra_forbidden" else first["msg"]
     return ".".join(str(key)[:60] for key in first["loc"]), problem.removeprefix("Value error, ")
 
 
 def excerpt(text: str) -> str:
-    """A user's word, fit to quote in a message: short, so that no image is ever echoed."""
+    """Quote user input for an error message, truncated so that an image is never echoed."""
     return repr(text if len(text) <= 40 else text[:40] + "...")

@@ -1,4 +1,4 @@
-"""Spreading work over the cores that this process may really use."""
+"""Parallel map on a shared thread pool, and the number of cores that this process may use."""
 
 import math
 import os
@@ -12,7 +12,8 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# Enough that one large photo seldom leaves the other threads idle.
+# How many items per thread are submitted ahead of the one being waited for. It is enough that
+# one slow item, such as a large photo, seldom leaves the other threads idle.
 _AHEAD_PER_THREAD = 32
 
 
@@ -21,7 +22,7 @@ def map_in_order(
 ) -> Iterator[Outcome]:
     """Like `map`, on `threads` threads (by default one for each core) and in bounded memory.
 
-    The threads are shared between calls, so `function` must not itself map over threads.
+    All calls share one pool, so `function` must not call this itself: that could deadlock.
     """
     pool, threads = _pool(threads)
     pending: deque[Future[Outcome]] = deque()
@@ -37,7 +38,7 @@ def map_in_order(
 
 
 def in_parallel(function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-    """All that `map_in_order` gives, once it is done."""
+    """Run `map_in_order` to completion, and return the results as a list."""
     return list(map_in_order(function, items))
 
 
@@ -48,13 +49,13 @@ def _pool(threads: int | None) -> tuple[ThreadPoolExecutor, int]:
 
 
 def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that it may run on, or its container's CPU quota if that is less."""
+    """Return the number of cores in this process's affinity mask, capped by its cgroup quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, _quota(cgroup)))
 
 
 def _quota(cgroup: Path) -> float:
-    """In cores. Version 2 of cgroups has one file for it, and version 1 has two."""
+    """Return the CPU quota in cores, or infinity. cgroup v2 keeps it in one file, and v1 in two."""
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
             quota, period = " ".join((cgroup / name).read_text() for name in names).split()

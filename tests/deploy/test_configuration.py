@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from facepin.errors import OptionError
 from facepin.http.auth import GUARDED_PATHS
-from facepin.http.settings import PREFIX, Settings, load_settings
+from facepin.http.settings import PREFIX, ServiceSettings, load_settings
 from stack import DEPLOY
 from support import ROOT
 
@@ -22,7 +22,7 @@ from support import ROOT
 def settings_of(variables):
     """Fails on a variable that is not a setting, or has a bad value."""
     values = {name.removeprefix(PREFIX).lower(): value for name, value in variables.items()}
-    return Settings(**{name: value for name, value in values.items() if value})
+    return ServiceSettings(**{name: value for name, value in values.items() if value})
 
 
 def by_default(text):
@@ -150,7 +150,7 @@ def test_the_gateways_limits_match_the_services():
     def number(pattern):
         return int(re.search(pattern, (DEPLOY / "gateway/nginx.conf").read_text(), re.DOTALL)[1])
 
-    settings = Settings()
+    settings = ServiceSettings()
     assert number(r"client_max_body_size (\d+)m") * 2**20 == settings.max_body_bytes
     assert number(r"client_body_timeout (\d+)s") == settings.read_timeout
     assert number(r"proxy_read_timeout (\d+)s") > settings.read_timeout

@@ -6,7 +6,7 @@ import shutil
 
 from numpy.testing import assert_allclose
 
-from facepin.http.settings import Settings
+from facepin.http.settings import ServiceSettings
 from facepin_trainer.datasets import read_dataset
 from manual import blocks, needs, shell
 from servers import running_server
@@ -38,7 +38,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert len(predicted) == 100 and predicted[0].scale == 0.025
 
     program, command, *flags = shlex.split(serve)
-    usual_url = f"http://127.0.0.1:{Settings.model_fields['port'].default}"
+    usual_url = f"http://127.0.0.1:{ServiceSettings.model_fields['port'].default}"
     assert (program, command) == ("facepin", "serve") and usual_url in post
     with running_server(*flags) as server:
         (face,) = json.loads(run(post.replace(usual_url, server.url)))["faces"]

@@ -1,7 +1,7 @@
 import pytest
 
 from facepin.errors import OptionError
-from facepin.http.settings import Settings, flag_name, load_settings
+from facepin.http.settings import ServiceSettings, flag_name, load_settings
 from support import ROOT
 
 
@@ -50,4 +50,6 @@ def test_a_blank_flag_for_keys_stops_start_up():
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs/operations.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{flag_name(name)}`" not in page] == []
+    assert [
+        name for name in ServiceSettings.model_fields if f"`{flag_name(name)}`" not in page
+    ] == []

@@ -4,13 +4,13 @@ import argparse
 import os
 from typing import get_origin
 
-from facepin.http.settings import PREFIX, Settings, flag_name, load_settings
+from facepin.http.settings import PREFIX, ServiceSettings, flag_name, load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"Every flag is also a variable: --max-boxes is {PREFIX}MAX_BOXES."
     parser.argument_default = argparse.SUPPRESS
-    for name, field in Settings.model_fields.items():
+    for name, field in ServiceSettings.model_fields.items():
         text = str(field.description)
         if field.default_factory is None and field.default:
             text += f" (default: {field.default})"
@@ -23,12 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    flags = {name: value for name, value in vars(args).items() if name in Settings.model_fields}
+    flags = {
+        name: value for name, value in vars(args).items() if name in ServiceSettings.model_fields
+    }
     settings = load_settings(flags)
     # On import, these libraries start a thread for each host core. The service has its own threads.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ[variable] = "1"
-    from facepin.http.server.lifecycle import serve
+    from facepin.http.server import serve
 
     serve(settings)
     return 0

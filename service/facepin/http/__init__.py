@@ -1,1 +1,1 @@
-"""The HTTP service. Nothing outside this package knows of FastAPI or status codes."""
+"""The HTTP service. Only this package uses FastAPI or deals in HTTP status codes."""

@@ -1,4 +1,4 @@
-"""The application: its routes, and the layers around them."""
+"""The ASGI application: its routes and middleware."""
 
 from importlib.metadata import version
 from typing import Any
@@ -13,16 +13,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from facepin.errors import FacepinError
 from facepin.http import openapi
 from facepin.http.auth import ApiKeyMiddleware
-from facepin.http.errors import answer_error
+from facepin.http.errors import handle_exception
 from facepin.http.routes import align, pages, pictures, status, stream
 from facepin.http.service import Service
-from facepin.http.telemetry.logs import Log
-from facepin.http.telemetry.middleware import TelemetryMiddleware
+from facepin.http.telemetry import Log, TelemetryMiddleware
 
 _DESCRIPTION = (
     "Facial landmarks. Coordinates are pixels of the upright image, with (0, 0) at the centre of "
     "the top-left pixel. Video goes over the WebSocket `/align/stream`."
 )
+_HANDLED = (FacepinError, HTTPException, Exception)
 _EXPOSED_HEADERS = ["Retry-After", "Server-Timing", "X-Request-ID", pictures.MATRIX_HEADER]
 
 
@@ -35,6 +35,7 @@ class _Api(FastAPI):
 
 
 def create_app(service: Service, log: Log) -> ASGIApp:
+    """Build the application. A request passes telemetry, CORS, the key check and then a route."""
     settings = service.settings
     app: ASGIApp = _FastRoute(_create_api(service), "/align")
     if settings.api_keys:
@@ -59,7 +60,7 @@ def _create_api(service: Service) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers=dict.fromkeys((FacepinError, HTTPException, Exception), answer_error),
+        exception_handlers=dict.fromkeys(_HANDLED, handle_exception),
     )
     api.service = service
     api.post("/align", tags=["align"])(align.align)
@@ -78,7 +79,10 @@ def _create_api(service: Service) -> FastAPI:
 
 
 class _FastRoute:
-    """Calls one POST route's function directly; it must take a request and return a response."""
+    """Calls one POST route's handler directly, which saves the time of FastAPI's routing.
+
+    The handler must take a `Request` and return a `Response`. Other requests go to FastAPI.
+    """
 
     def __init__(self, api: FastAPI, path: str) -> None:
         self._api = api
@@ -93,8 +97,8 @@ class _FastRoute:
         try:
             response = await route.endpoint(request)
         except Exception as error:
-            await (await answer_error(request, error))(scope, receive, send)
+            await (await handle_exception(request, error))(scope, receive, send)
             if not isinstance(error, FacepinError):
-                raise  # The server logs it.
+                raise  # An unexpected error is raised again so that uvicorn logs its traceback.
         else:
             await response(scope, receive, send)

@@ -1,4 +1,4 @@
-"""Errors as application/problem+json (RFC 9457)."""
+"""The errors that only the service raises, and error responses in RFC 9457's problem format."""
 
 import traceback
 from collections.abc import Mapping
@@ -9,67 +9,54 @@ import orjson
 from fastapi import Request, Response
 from starlette.exceptions import HTTPException
 
-from facepin.errors import (
-    FacepinError,
-    LimitError,
-    MissingExtraError,
-    UnknownModelError,
-    UnsupportedImageError,
-)
-from facepin.http.request.context import RequestContext, context_of
+from facepin import errors
+from facepin.errors import FacepinError
+from facepin.http.context import RequestContext, context_of
 
 PROBLEM_JSON = "application/problem+json"
 
 
 class MalformedBodyError(FacepinError):
-    code = "malformed-body"
+    code, status = "malformed-body", 400
 
 
 class KeyRefusedError(FacepinError):
-    code = "bad-api-key"
+    code, status = "bad-api-key", 401
 
 
 class OriginRefusedError(FacepinError):
-    code = "bad-origin"
+    code, status = "bad-origin", 403
 
 
 class NotOneFaceError(FacepinError):
-    code = "not-one-face"
+    code, status = "not-one-face", 406
 
 
 class SlowClientError(FacepinError):
-    code = "request-timeout"
+    code, status = "request-timeout", 408
 
 
 class ClientGoneError(FacepinError):
-    code = "client-gone"
+    # 499 is nginx's status for a client that disconnected. It appears only in logs and metrics.
+    code, status = "client-gone", 499
 
 
 class OverloadedError(FacepinError):
-    code = "overloaded"
+    code, status = "overloaded", 503
 
 
 class NotReadyError(FacepinError):
-    code = "not-ready"
+    code, status = "not-ready", 503
 
 
-# The first that fits applies.
-_STATUSES: dict[type[FacepinError], int] = {
-    MalformedBodyError: 400,
-    KeyRefusedError: 401,
-    OriginRefusedError: 403,
-    UnknownModelError: 404,
-    NotOneFaceError: 406,
-    SlowClientError: 408,
-    LimitError: 413,
-    UnsupportedImageError: 415,
-    MissingExtraError: 415,
-    ClientGoneError: 499,  # nginx's number for it; only logs and metrics see it
-    OverloadedError: 503,
-    NotReadyError: 503,
-    FacepinError: 422,
+# The library's errors have no `status`, since it knows nothing of HTTP. Those not listed get 422.
+_STATUS_BY_CODE = {
+    errors.UnknownModelError.code: 404,
+    errors.LimitError.code: 413,
+    errors.UnsupportedImageError.code: 415,
+    errors.MissingExtraError.code: 415,
 }
-_HEADERS = {
+_HEADERS_BY_STATUS = {
     401: {"WWW-Authenticate": "Bearer"},
     408: {"Connection": "close"},
     503: {"Retry-After": "1"},
@@ -77,32 +64,34 @@ _HEADERS = {
 
 
 def describe_error(error: FacepinError, context: RequestContext) -> dict[str, Any]:
-    """The problem that a client is told of. The context notes it for logs and metrics."""
-    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-    return _describe(status, error.code, str(error), context)
+    """Return the problem object for a client, and record it in `context` for logs and metrics."""
+    status = getattr(error, "status", _STATUS_BY_CODE.get(error.code, 422))
+    return _record_problem(status, error.code, str(error), context)
 
 
 def error_response(error: FacepinError, context: RequestContext) -> Response:
     problem = describe_error(error, context)
-    return _response(problem, _HEADERS.get(problem["status"]))
+    return _response(problem, _HEADERS_BY_STATUS.get(problem["status"]))
 
 
-async def answer_error(request: Request, error: Exception) -> Response:
+async def handle_exception(request: Request, error: Exception) -> Response:
+    """Turn any exception from a route into a problem response."""
     context = context_of(request)
     if isinstance(error, OverloadedError):
-        traceback.clear_frames(error.__traceback__)  # They hold the upload.
-        await request.app.service.queue.pace_refusal()
+        # The traceback's frames refer to the upload. Free it before the response is delayed.
+        traceback.clear_frames(error.__traceback__)
+        await request.app.service.queue.delay_rejection()
     if isinstance(error, FacepinError):
         return error_response(error, context)
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).name.lower().replace("_", "-")
         detail = f"{error.detail}: /docs lists the routes and their methods"
-        return _response(_describe(error.status_code, code, detail, context), error.headers)
+        return _response(_record_problem(error.status_code, code, detail, context), error.headers)
     detail = "a fault in the service; its log has the details"
-    return _response(_describe(500, "internal-error", detail, context), None)
+    return _response(_record_problem(500, "internal-error", detail, context), None)
 
 
-def _describe(status: int, code: str, detail: str, context: RequestContext) -> dict[str, Any]:
+def _record_problem(status: int, code: str, detail: str, context: RequestContext) -> dict[str, Any]:
     problem = {
         "type": f"urn:facepin:problem:{code}",
         "title": code.replace("-", " ").capitalize(),

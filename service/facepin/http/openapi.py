@@ -1,15 +1,16 @@
-"""The parts of the OpenAPI document that FastAPI cannot infer, as the routes read raw bodies."""
+"""The parts of the OpenAPI document that FastAPI cannot infer, because routes read raw bodies."""
 
 from typing import Any
 
+from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
 from facepin.http.auth import GUARDED_PATHS
 from facepin.http.errors import PROBLEM_JSON
-from facepin.http.request.forms import PER_IMAGE
+from facepin.http.parsing import PER_IMAGE_OPTIONS
 from facepin.http.routes.pictures import MATRIX_HEADER, MEDIA_TYPES, CropOptions, PreviewOptions
-from facepin.http.schemas import BatchResults, Problem
 from facepin.pipeline.options import AlignOptions
+from facepin.pipeline.result import Alignment
 
 Schema = dict[str, Any]
 _REFERENCE = "#/components/schemas/{model}"
@@ -28,15 +29,35 @@ _KEY_SCHEMES = {
 }
 
 
+# These classes only describe responses in the document. Tests check real responses against them.
+class Problem(BaseModel):
+    """An error, in the format of RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str = Field(description="The cause, in words that are safe to show to a user")
+    code: str = Field(description="A stable identifier, for programs to test")
+    request_id: str
+
+
+class Failure(BaseModel):
+    error: Problem
+
+
+class BatchResults(BaseModel):
+    results: list[Alignment | Failure]
+
+
 def complete(document: Schema, *, keys: bool) -> Schema:
-    """Add request bodies, answers and errors to FastAPI's document."""
+    """Add request bodies, responses and errors to the document, and API keys if `keys` is set."""
     paths, components = document["paths"], document["components"]
-    answers = [(model, "serialization") for model in (BatchResults, Problem)]
+    responses = [(model, "serialization") for model in (BatchResults, Problem)]
     schemas = components["schemas"]
-    schemas |= models_json_schema(answers, ref_template=_REFERENCE)[1]["$defs"]  # type: ignore[arg-type]
+    schemas |= models_json_schema(responses, ref_template=_REFERENCE)[1]["$defs"]  # type: ignore[arg-type]
     del schemas["HTTPValidationError"], schemas["ValidationError"]
 
-    alignment = {"application/json": {"schema": _refer("Alignment")}}
+    alignment = {"application/json": {"schema": _ref("Alignment")}}
     pictures = {kind: {"schema": _BINARY} for kind in MEDIA_TYPES}
     for path, name, options, content in (
         ("/align", "Align", AlignOptions, alignment),
@@ -51,11 +72,11 @@ def complete(document: Schema, *, keys: bool) -> Schema:
     }
     batch = paths["/align/batch"]["post"]
     batch |= _batch_request(_properties(AlignOptions), schemas)
-    batch["responses"]["200"]["content"] = {"application/json": {"schema": _refer("BatchResults")}}
+    batch["responses"]["200"]["content"] = {"application/json": {"schema": _ref("BatchResults")}}
 
     for path, operations in paths.items():
         for operation in operations.values():
-            operation["responses"] |= _problems(path)
+            operation["responses"] |= _error_responses(path)
             if keys and path.startswith(GUARDED_PATHS):
                 operation["security"] = [{scheme: []} for scheme in _KEY_SCHEMES]
                 components["securitySchemes"] = _KEY_SCHEMES
@@ -63,7 +84,10 @@ def complete(document: Schema, *, keys: bool) -> Schema:
 
 
 def _properties(options: type[AlignOptions]) -> dict[str, Schema]:
-    """Each option's schema. Defaults go in the text, or clients would send each one twice."""
+    """Return each option's schema, with its default moved into its description.
+
+    Generated clients would otherwise send each default twice: in the query and in the body.
+    """
     properties = {}
     for name, schema in options.model_json_schema()["properties"].items():
         text = schema["description"]
@@ -76,12 +100,12 @@ def _properties(options: type[AlignOptions]) -> dict[str, Schema]:
 
 
 def _single_request(name: str, options: dict[str, Schema], schemas: Schema) -> Schema:
-    as_text = options | {key: _json_text(options[key]) for key in PER_IMAGE}
+    as_text = options | {key: _json_text(options[key]) for key in PER_IMAGE_OPTIONS}
     schemas[f"{name}Json"] = _object({"image": _BASE64} | options, "image") | _JSON_EXAMPLE
-    schemas[f"{name}Form"] = _object({"image": _BINARY} | _blank(as_text), "image")
+    schemas[f"{name}Form"] = _object({"image": _BINARY} | _with_empty_examples(as_text), "image")
     content = {
-        "multipart/form-data": {"schema": _refer(f"{name}Form")},
-        "application/json": {"schema": _refer(f"{name}Json")},
+        "multipart/form-data": {"schema": _ref(f"{name}Form")},
+        "application/json": {"schema": _ref(f"{name}Json")},
         "application/octet-stream": {"schema": _BINARY},
     }
     body = {"required": True, "content": content}
@@ -89,28 +113,29 @@ def _single_request(name: str, options: dict[str, Schema], schemas: Schema) -> S
 
 
 def _batch_request(options: dict[str, Schema], schemas: Schema) -> Schema:
-    common = {key: schema for key, schema in options.items() if key not in PER_IMAGE}
+    common = {key: schema for key, schema in options.items() if key not in PER_IMAGE_OPTIONS}
     each = {
         key: _list_of(_json_text(options[key]) | {"examples": [""]})
         | {"description": "One for each image, in order"}
-        for key in PER_IMAGE
+        for key in PER_IMAGE_OPTIONS
     }
-    schemas["BatchJson"] = _object({"images": _list_of(_refer("AlignJson"))} | common, "images")
+    schemas["BatchJson"] = _object({"images": _list_of(_ref("AlignJson"))} | common, "images")
     schemas["BatchJson"]["examples"] = [{"images": _JSON_EXAMPLE["examples"]}]
-    schemas["BatchForm"] = _object({"image": _list_of(_BINARY)} | _blank(each | common), "image")
+    fields = _with_empty_examples(each | common)
+    schemas["BatchForm"] = _object({"image": _list_of(_BINARY)} | fields, "image")
     content = {
         "multipart/form-data": {
-            "schema": _refer("BatchForm"),
-            # A field for each item. Swagger UI would join them with commas.
-            "encoding": {key: {"style": "form", "explode": True} for key in PER_IMAGE},
+            "schema": _ref("BatchForm"),
+            # Send each list item as its own field. By default Swagger UI joins them with commas.
+            "encoding": {key: {"style": "form", "explode": True} for key in PER_IMAGE_OPTIONS},
         },
-        "application/json": {"schema": _refer("BatchJson")},
+        "application/json": {"schema": _ref("BatchJson")},
     }
     return {"parameters": _query(common), "requestBody": {"required": True, "content": content}}
 
 
-def _blank(fields: dict[str, Schema]) -> dict[str, Schema]:
-    """Or the form at /docs would be filled in with made-up values, which it then sends."""
+def _with_empty_examples(fields: dict[str, Schema]) -> dict[str, Schema]:
+    """Give fields empty examples. Without them, Swagger UI sends placeholder values."""
     return {
         key: schema | {"examples": [[] if schema.get("type") == "array" else ""]}
         for key, schema in fields.items()
@@ -124,7 +149,7 @@ def _query(options: dict[str, Schema]) -> list[Schema]:
     ]
 
 
-def _problems(path: str) -> Schema:
+def _error_responses(path: str) -> Schema:
     statuses = {
         400: "A malformed body",
         401: "No valid API key, where keys are set",
@@ -139,7 +164,7 @@ def _problems(path: str) -> Schema:
     by_path = {"/readyz": [503], "/models": [401], "/models/{name}": [401, 404, 422]}
     if path.startswith("/align"):
         by_path[path] = [status for status in statuses if status != 406 or path == "/align/crop"]
-    content = {PROBLEM_JSON: {"schema": _refer("Problem")}}
+    content = {PROBLEM_JSON: {"schema": _ref("Problem")}}
     return {
         str(status): {"description": statuses[status], "content": content}
         for status in by_path.get(path, [])
@@ -151,17 +176,13 @@ def _json_text(schema: Schema) -> Schema:
 
 
 def _object(properties: dict[str, Any], required: str) -> Schema:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [required],
-        "additionalProperties": False,
-    }
+    schema = {"type": "object", "properties": properties, "required": [required]}
+    return schema | {"additionalProperties": False}
 
 
 def _list_of(item: Schema) -> Schema:
     return {"type": "array", "items": item}
 
 
-def _refer(name: str) -> Schema:
+def _ref(name: str) -> Schema:
     return {"$ref": _REFERENCE.format(model=name)}

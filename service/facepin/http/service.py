@@ -1,53 +1,117 @@
-"""What all routes share, and loading the models that the settings ask for."""
+"""The state and steps that the routes share, and the loading of models at start-up."""
 
+import asyncio
+import io
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from fastapi import Request, Response
 from starlette.requests import HTTPConnection
 
 from facepin.aligner import Aligner
-from facepin.errors import ModelError
-from facepin.http.request.forms import Upload, read_single
-from facepin.http.server.processes import ProcessGroup
-from facepin.http.server.queue import WorkQueue
-from facepin.http.settings import Settings
-from facepin.http.telemetry.logs import Log
-from facepin.http.telemetry.metrics import Metrics
+from facepin.errors import LimitError, ModelError
+from facepin.http.context import RequestContext, context_of, disconnect_probe
+from facepin.http.errors import ClientGoneError, NotReadyError, SlowClientError
+from facepin.http.parsing import Upload, parse_single
+from facepin.http.processes import ProcessGroup
+from facepin.http.queue import Reservation, WorkQueue
+from facepin.http.settings import ServiceSettings
+from facepin.http.telemetry import Log, Metrics
 from facepin.imaging import ImageLimits
 from facepin.model.bundled import bundled_names
 from facepin.model.card import ModelCard
 from facepin.model.terms import TERMS, TermsError
 from facepin.pipeline.locator import open_detector
 from facepin.pipeline.options import AlignOptions, Options, parse_as
-from facepin.pipeline.pipeline import Job, Pipeline
+from facepin.pipeline.pipeline import Job, Located, Pipeline
 
 
 @dataclass(slots=True)
 class Service:
-    settings: Settings
+    """Everything that a route needs. Each server process has one."""
+
+    settings: ServiceSettings
     pipeline: Pipeline
     queue: WorkQueue
     metrics: Metrics
     group: ProcessGroup
 
+    async def handle_upload(
+        self, request: Request, respond: Callable[[Upload, Reservation], Awaitable[Response]]
+    ) -> Response:
+        """Admit a request, read its body into memory, and return what `respond` makes of it."""
+        watch, headers = context_of(request).watch, dict(request.scope["headers"])
+        declared_size = int(headers.get(b"content-length", 0))
+        self._check_body_size(declared_size)
+        self.queue.admit(declared_size)
+        with Reservation(self.queue, disconnect_probe(request), watch) as reservation:
+            try:
+                upload = Upload(
+                    headers.get(b"content-type", b"").decode("latin-1"),
+                    request.scope["query_string"].decode("latin-1"),
+                    await self._read_body(request, reservation),
+                )
+                watch.lap("read")
+                response = await respond(upload, reservation)
+            except asyncio.CancelledError:  # uvicorn cancels requests when `drain_timeout` expires.
+                raise NotReadyError("the service shut down before it could answer") from None
+            # The response stays in memory until the client reads it, so it must fit in the queue.
+            reservation.set_bytes(len(response.body))
+            return response
+
+    async def _read_body(self, request: Request, reservation: Reservation) -> bytes:
+        # Joining a list of chunks would need twice the memory of writing them to a buffer.
+        body, more = io.BytesIO(), True
+        try:
+            async with asyncio.timeout(self.settings.read_timeout):
+                while more:
+                    message = await request.receive()
+                    if message["type"] == "http.disconnect":
+                        raise ClientGoneError("the client left while sending")
+                    chunk, more = message["body"], message["more_body"]
+                    self._check_body_size(body.tell() + len(chunk))
+                    reservation.add_bytes(len(chunk))
+                    body.write(chunk)
+        except TimeoutError:
+            raise SlowClientError(
+                f"the body did not arrive in time; the limit (read_timeout) is "
+                f"{self.settings.read_timeout:g} seconds"
+            ) from None
+        return body.getvalue()
+
+    def _check_body_size(self, size: int) -> None:
+        if size > (limit := self.settings.max_body_bytes):
+            raise LimitError(
+                f"the body is too large; the limit (max_body_bytes) is {limit:,} bytes"
+            )
+
     def options(self, kind: type[Options], values: dict[str, Any]) -> Options:
+        """Validate option values. Too many boxes are rejected first, since validation is slow."""
         boxes = values.get("boxes")
-        if isinstance(boxes, list) and len(boxes) > 4:  # Four values may be one flat box.
+        if isinstance(boxes, list) and len(boxes) > 4:  # Four items may be one box's numbers.
             self.pipeline.check_face_count(len(boxes))
         return parse_as(kind, values)
 
     def prepare(self, upload: Upload, kind: type[AlignOptions], *, colour: bool = False) -> Job:
-        image, values = read_single(upload, self.settings)
+        """Parse a request for one image into a job with its estimated cost."""
+        image, values = parse_single(upload, self.settings)
         return self.pipeline.prepare(image, self.options(kind, values), colour=colour)
+
+    def locate(self, job: Job, context: RequestContext, reservation: Reservation) -> Located:
+        """Run a job, and record its result in `context` for the log and metrics."""
+        located = self.pipeline.locate(job, context.watch, reservation.check)
+        context.results.append(located.result)
+        return located
 
 
 def service_of(connection: HTTPConnection) -> Service:
-    service: Service = connection.app.service
-    return service
+    return cast(Service, connection.app.service)
 
 
-def load_pipeline(settings: Settings, log: Log) -> Pipeline:
+def load_pipeline(settings: ServiceSettings, log: Log) -> Pipeline:
+    """Load and warm up the models and the detector that the settings name, and log their terms."""
     aligners = []
     for source in dict.fromkeys(settings.model or bundled_names()):
         try:
@@ -70,10 +134,6 @@ def load_pipeline(settings: Settings, log: Log) -> Pipeline:
 
 
 def _log_terms(log: Log, kind: str, name: str, card: ModelCard) -> None:
-    log.event(
-        f"loaded the {kind} {name}; {TERMS[card.commercial_use]}",
-        "info" if card.commercial_use else "warning",
-        **{kind: name},
-        licence=card.licence,
-        commercial_use=card.commercial_use,
-    )
+    message = f"loaded the {kind} {name}; {TERMS[card.commercial_use]}"
+    fields = {kind: name, "licence": card.licence, "commercial_use": card.commercial_use}
+    log.event(message, "info" if card.commercial_use else "warning", **fields)

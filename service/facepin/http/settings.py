@@ -1,4 +1,4 @@
-"""The service's settings. Each is a flag of `facepin serve` and a FACEPIN_* variable."""
+"""The service's settings. Each is a `facepin serve` flag and a FACEPIN_* environment variable."""
 
 import math
 import os
@@ -8,26 +8,19 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ByteSize,
-    Field,
-    SecretStr,
-    ValidationError,
-)
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from facepin.errors import OptionError
 from facepin.threads import usable_cpus
 
 PREFIX = "FACEPIN_"
-# Only Linux shares a port's connections out among processes.
-_MOST_PROCESSES = 256 if sys.platform == "linux" else 1
+# Only Linux balances connections among processes that listen on the same port (SO_REUSEPORT).
+_MAX_PROCESSES = 256 if sys.platform == "linux" else 1
 
 
-def _split(written: str | list[str]) -> list[str]:
-    items = written if isinstance(written, str) else ",".join(written)
+def _split_commas(value: str | list[str]) -> list[str]:
+    items = value if isinstance(value, str) else ",".join(value)
     return [item.strip() for item in items.split(",") if item.strip()]
 
 
@@ -35,8 +28,8 @@ def _as_prefix(path: str) -> str:
     return f"/{path.strip('/')}".rstrip("/")
 
 
-Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
-Secrets = Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+Secrets = Annotated[list[SecretStr], NoDecode, BeforeValidator(_split_commas)]
 Prefix = Annotated[str, Field(pattern=r"^[A-Za-z0-9/._~-]*$"), AfterValidator(_as_prefix)]
 
 
@@ -44,7 +37,7 @@ def _setting(default: object, description: str, **bounds: Any) -> Any:
     return Field(default=default, description=description, **bounds)
 
 
-class Settings(BaseSettings):
+class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
@@ -78,9 +71,9 @@ class Settings(BaseSettings):
     )
 
     processes: int = Field(
-        default_factory=lambda: min(usable_cpus(), 4, _MOST_PROCESSES),
+        default_factory=lambda: min(usable_cpus(), 4, _MAX_PROCESSES),
         gt=0,
-        le=_MOST_PROCESSES,
+        le=_MAX_PROCESSES,
         description="processes that serve; by default one for each usable core, at most 4",
     )
     threads: int = Field(
@@ -88,7 +81,7 @@ class Settings(BaseSettings):
         gt=0,
         description="a process's threads for each size of job; by default one for each usable core",
     )
-    max_queue: int = _setting(256, "requests waiting or at work, in each lane", gt=0)
+    max_queue: int = _setting(256, "requests waiting or running, in each lane", gt=0)
     max_queue_bytes: ByteSize = _setting(
         "1GiB", "the uploads and decoded pixels of queued requests", gt=0
     )
@@ -101,43 +94,44 @@ class Settings(BaseSettings):
     drain_delay: int = _setting(2, "seconds of serving, not ready, after SIGTERM", ge=0)
     drain_timeout: int = _setting(20, "seconds after that for requests to finish", gt=0)
     stuck_timeout: float = _setting(
-        20, "seconds without a sign of life from a process, after which the service stops", ge=1
+        20, "seconds without a heartbeat from a process, after which the service stops", ge=1
     )
     access_log: bool = _setting(True, "log a line for each request")
 
-    def share(self, limit: int) -> int:
-        """One process's part of a limit on the whole service."""
+    def per_process(self, limit: int) -> int:
+        """Return one process's share of a limit that applies to the whole service."""
         return math.ceil(limit / self.processes)
 
 
-def load_settings(flags: Mapping[str, Any]) -> Settings:
-    """Flags win over variables. An attempt to set keys that yields none is an error."""
+def load_settings(flags: Mapping[str, Any]) -> ServiceSettings:
+    """Read the settings from command-line flags and, where there is none, from the environment."""
     try:
-        settings = Settings(**flags)
+        settings = ServiceSettings(**flags)
     except ValidationError as invalid:
         error = invalid.errors(include_url=False, include_input=False)[0]
         name = str(error["loc"][0])
         raise OptionError(f"{flag_name(name)} ({PREFIX}{name.upper()}): {error['msg']}") from None
     if not settings.api_keys:
-        _refuse_lost_keys(flags)
+        _reject_misconfigured_keys(flags)
     return settings
 
 
 def unknown_variables() -> list[str]:
-    """The FACEPIN_* variables that are not settings."""
-    known = {PREFIX + name.upper() for name in Settings.model_fields}
+    """Return the FACEPIN_* environment variables that match no setting."""
+    known = {PREFIX + name.upper() for name in ServiceSettings.model_fields}
     return [n for n in os.environ if n.upper().startswith(PREFIX) and n.upper() not in known]
 
 
-def _refuse_lost_keys(flags: Mapping[str, Any]) -> None:
+def _reject_misconfigured_keys(flags: Mapping[str, Any]) -> None:
+    """Raise if the keys are empty or their variable is misspelt, which would disable the check."""
     keys = f"{PREFIX}API_KEYS"
     if "api_keys" in flags or keys in map(str.upper, os.environ):
         raise OptionError(
             f"--api-keys ({keys}) is set but holds no key: give one, or unset it to serve everyone"
         )
     for name in unknown_variables():
-        ending = name.upper().removeprefix(PREFIX)
-        if re.search("KEY|TOKEN", ending) or get_close_matches(ending, ["API_KEYS"], cutoff=0.7):
+        suffix = name.upper().removeprefix(PREFIX)
+        if re.search("KEY|TOKEN", suffix) or get_close_matches(suffix, ["API_KEYS"], cutoff=0.7):
             raise OptionError(
                 f"{name} is not a setting: keys go in {keys}. Rename it, or unset it to serve "
                 "everyone"

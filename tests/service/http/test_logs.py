@@ -9,7 +9,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from facepin.http.telemetry.logs import Log
+from facepin.http.telemetry import Log
 from servers import eventually
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from facepin.errors import ModelError
 from facepin.http import service
-from facepin.http.server.listener import listen
-from facepin.http.settings import Settings
-from facepin.http.telemetry.logs import Log
+from facepin.http.server import listen
+from facepin.http.settings import ServiceSettings
+from facepin.http.telemetry import Log
 from facepin.model.bundled import bundled_names
 from http_support import BOX_TEXT, KEY, PHOTO, answer, problem
 from sample_face import YUNET
@@ -49,20 +49,22 @@ def test_by_default_the_open_model_and_the_bundled_detector_answer(bundled):
 
 @needs_shared
 def test_commercial_only_judges_the_detector():
-    assert service.load_pipeline(Settings(commercial_only=True), Log()).detector
+    assert service.load_pipeline(ServiceSettings(commercial_only=True), Log()).detector
     with pytest.raises(ModelError, match=r"yunet.*rule out commercial use"):
-        service.load_pipeline(Settings(commercial_only=True, detector=str(YUNET)), Log())
+        service.load_pipeline(ServiceSettings(commercial_only=True, detector=str(YUNET)), Log())
 
 
 def test_commercial_only_leaves_out_the_other_models(models, monkeypatch):
     log = Log()
     monkeypatch.setattr(service, "bundled_names", lambda: models)
-    assert list(service.load_pipeline(Settings(commercial_only=True), log).aligners) == ["wings"]
+    assert list(service.load_pipeline(ServiceSettings(commercial_only=True), log).aligners) == [
+        "wings"
+    ]
     with pytest.raises(ModelError, match="rule out commercial use"):
-        service.load_pipeline(Settings(commercial_only=True, model=[str(models[0])]), log)
+        service.load_pipeline(ServiceSettings(commercial_only=True, model=[str(models[0])]), log)
     monkeypatch.setattr(service, "bundled_names", lambda: models[:1])
     with pytest.raises(ModelError, match="no bundled model that allows commercial use"):
-        service.load_pipeline(Settings(commercial_only=True), log)
+        service.load_pipeline(ServiceSettings(commercial_only=True), log)
 
 
 def test_a_model_that_does_not_load_stops_start_up(models, tmp_path):

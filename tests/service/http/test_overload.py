@@ -12,10 +12,11 @@ from pathlib import Path
 import httpx
 import pytest
 from PIL import Image
+from websockets.sync.client import connect
 
 from facepin.http.errors import OverloadedError
-from facepin.http.server.executors import ThreadExecutor
-from facepin.http.server.queue import Reservation, WorkQueue
+from facepin.http.queue import Reservation, ThreadExecutor, WorkQueue
+from facepin.http.settings import ServiceSettings
 from http_support import BOX_TEXT, PHOTO, answer, begin_post, problem, read_reply
 from sample_images import saved
 from servers import eventually, running_server
@@ -23,6 +24,10 @@ from servers import eventually, running_server
 BOXED = f"/align?box={BOX_TEXT}"
 MIB = 2**20
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and several processes")
+
+
+def work_queue(**limits):
+    return WorkQueue(ServiceSettings(processes=1, threads=1, **limits))
 
 
 def begin_slow_batch(server, images):
@@ -66,33 +71,33 @@ def test_small_jobs_pass_large_ones_and_work_for_a_client_that_left_is_dropped(s
 
 def test_each_lane_is_bounded_in_requests_and_in_work():
     async def fill():
-        queue = WorkQueue(threads=1, max_depth=2, max_bytes=MIB, max_seconds=10)
+        queue = work_queue(max_queue=2, max_work_seconds=10)
         with Reservation(queue) as first, Reservation(queue) as second, Reservation(queue) as third:
             calls = [first.run(queue.quick, int), second.run(queue.quick, str)]
             for refused in (lambda: third.run(queue.quick, int), lambda: queue.admit(0)):
                 with pytest.raises(OverloadedError, match="max_queue "):
                     refused()
-            third.book(9.99)
+            third.set_seconds(9.99)
             with pytest.raises(OverloadedError, match="max_work_seconds"):
-                first.book(0.1)
-            second.book(0.02)
+                first.set_seconds(0.1)
+            second.set_seconds(0.02)
             assert await asyncio.gather(*calls) == [0, ""]
-        assert queue.quick.depth == queue.seconds == 0
+        assert queue.quick.depth == queue.reserved_seconds == 0
 
     asyncio.run(fill())
 
 
 def test_large_requests_leave_room_for_small_ones():
-    queue = WorkQueue(threads=1, max_depth=9, max_bytes=100 * MIB, max_seconds=10)
+    queue = work_queue(max_queue_bytes=100 * MIB)
     huge, large, refused, small = (Reservation(queue) for _ in range(4))
-    huge.hold(900 * MIB)
-    large.hold(25 * MIB)
+    huge.add_bytes(900 * MIB)
+    large.add_bytes(25 * MIB)
     with pytest.raises(OverloadedError):
-        refused.hold(5 * MIB)
+        refused.add_bytes(5 * MIB)
     with pytest.raises(OverloadedError):
         queue.admit(2 * MIB)
-    small.hold(MIB)
-    assert queue.held == 76 * MIB
+    small.add_bytes(MIB)
+    assert queue.reserved_bytes == 76 * MIB
 
 
 def test_the_first_refusal_is_prompt_and_a_storm_of_them_is_paced(monkeypatch):
@@ -102,12 +107,12 @@ def test_the_first_refusal_is_prompt_and_a_storm_of_them_is_paced(monkeypatch):
         waits.append(seconds)
 
     async def storm():
-        queue = WorkQueue(threads=1, max_depth=1, max_bytes=MIB, max_seconds=10)
+        queue = work_queue()
         for _ in range(600):
-            await queue.pace_refusal()
+            await queue.delay_rejection()
 
-    monkeypatch.setattr("facepin.http.server.queue.asyncio.sleep", note)
-    monkeypatch.setattr("facepin.http.server.queue.monotonic", lambda: 5.0)
+    monkeypatch.setattr("facepin.http.queue.asyncio.sleep", note)
+    monkeypatch.setattr("facepin.http.queue.monotonic", lambda: 5.0)
     asyncio.run(storm())
     assert (waits[0], waits[-1], waits) == (0, 0.5, sorted(waits))
 
@@ -168,7 +173,7 @@ def test_a_frozen_process_is_noticed_and_does_not_block_shutdown(models, victim)
 
 
 ENDLESS_JOBS = """
-import time, facepin.pipeline.pipeline as pipeline, facepin.http.server.lifecycle as lifecycle
+import time, facepin.pipeline.pipeline as pipeline, facepin.http.server as server
 pipeline.Pipeline.locate = lambda *_: time.sleep(600)
 """
 
@@ -177,7 +182,7 @@ pipeline.Pipeline.locate = lambda *_: time.sleep(600)
 def test_a_job_that_never_ends_stops_the_service(models, route):
     flags = ["--model", models[0], "--processes", 1, "--stuck-timeout", 1]
     with (
-        running_server(*flags, patch=ENDLESS_JOBS + "lifecycle._LONGEST_JOB = 0.1") as server,
+        running_server(*flags, patch=ENDLESS_JOBS + "server._STUCK_JOB_SECONDS = 0.1") as server,
         begin_post(server, f"{route}?box={BOX_TEXT}", len(PHOTO), PHOTO),
     ):
         assert server.process.wait(30) == 1
@@ -203,6 +208,34 @@ def test_a_costly_search_of_a_small_image_waits_in_the_large_lane(models):
         with begin_post(server, "/align?rotations=true&min_size=1", len(small), small):
             eventually(lambda: server.metric("facepin_queue_bytes") > 1000 * 1000)
             assert server.metric("facepin_queue_depth", lane="large") == 1
+        server.process.kill()
+
+
+@pytest.mark.parametrize("interface", ["request", "stream"])
+def test_detection_never_runs_on_the_event_loop(models, interface):
+    """Both images are small enough for the quick lane. Detection in the bright one never ends."""
+    black = saved(Image.new("L", (64, 64)), "JPEG")
+    patch = """
+import time, facepin.detection as detection
+detect = detection.Detector.detect
+detection.Detector.detect = lambda self, image, **options: (
+    time.sleep(600) if options and image.any() else detect(self, image, **options)
+)
+"""
+    bright = saved(Image.new("L", (64, 64), 200), "JPEG")
+    flags = ["--model", models[0], "--processes", 1]
+    with running_server(*flags, patch=patch) as server, ExitStack() as stack:
+        if interface == "request":
+            stack.enter_context(begin_post(server, "/align", len(bright), bright))
+        else:
+            url = f"ws://127.0.0.1:{server.port}/align/stream?detect_every=1"
+            stream = stack.enter_context(connect(url, proxy=None))
+            stream.send(black)  # A first frame has extra cost, so the second is the one to test.
+            stream.recv(timeout=30)
+            stream.send(bright)
+        server.client.timeout = 10
+        eventually(lambda: server.metric("facepin_queue_depth", lane="medium") == 1)
+        assert answer(server.client.post(BOXED, content=PHOTO))["faces"]
         server.process.kill()
 
 

@@ -1,1 +1,1 @@
-"""The routes, one module for each job."""
+"""The service's route handlers. `facepin.http.app` gives each its path."""

@@ -13,7 +13,7 @@ _SWAGGER_FILES = ("swagger-ui-bundle.js", "swagger-ui.css", "favicon-32x32.png")
 
 
 def pages() -> Iterator[tuple[str, Page]]:
-    """A route for each file, so that no path from a client ever reaches the file system."""
+    """Yield a (path, handler) pair for each file, so that no client's path reaches the disk."""
     demo = files("facepin.http") / "static" / "demo"
     yield "/", _file(demo / "index.html")
     yield "/sample.jpg", _file(files("facepin") / "samples" / "astronaut.jpg")

@@ -1,4 +1,7 @@
-"""Pictures: aligned crops, and previews. They are made of pixels alone, so carry no metadata."""
+"""The routes that return images: /align/crop and /align/preview.
+
+Images are encoded from pixels alone, so they carry none of the upload's metadata.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,14 +18,12 @@ from facepin.derived.crops import Framing
 from facepin.detection.search import Check
 from facepin.drawing import draw_in_place
 from facepin.errors import LimitError
+from facepin.http.context import context_of
 from facepin.http.errors import NotOneFaceError
-from facepin.http.request.body import with_upload
-from facepin.http.request.context import context_of
-from facepin.http.request.forms import Upload
-from facepin.http.server.queue import Reservation
+from facepin.http.parsing import Upload
+from facepin.http.queue import Reservation
 from facepin.http.service import service_of
 from facepin.imaging.encode import Format, encode_image
-from facepin.pipeline.locator import Stopwatch
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Job, Located
 from facepin.pipeline.result import Crop, to_json
@@ -33,7 +34,7 @@ _VARY = {"Vary": "Accept"}
 
 
 class PreviewOptions(AlignOptions):
-    format: Format | None = Field(default=None, description="Wins over the Accept header")
+    format: Format | None = Field(default=None, description="Overrides the Accept header")
 
 
 class CropOptions(PreviewOptions):
@@ -71,7 +72,7 @@ async def align_crop(request: Request) -> Response:
             )
         return pixels
 
-    async def answer(upload: Upload, reservation: Reservation) -> Response:
+    async def respond(upload: Upload, reservation: Reservation) -> Response:
         job = await reservation.parse(partial(service.prepare, upload, CropOptions, colour=True))
         require_ibug68(job.aligner, "an aligned crop")
         options = cast(CropOptions, job.options)
@@ -80,36 +81,35 @@ async def align_crop(request: Request) -> Response:
         kind = options.format or accepted or "png"
         job.add_pictures(expected, kind)
 
-        def cut(located: Located) -> Response:
-            return _cut(located, framing, kind, bool(accepted), context.watch, reservation.check)
+        def crop(located: Located) -> Response:
+            return _crop_response(located, framing, kind, bool(accepted), reservation.check)
 
         def locate() -> Located | Response:
-            located = service.pipeline.locate(job, context.watch, reservation.check)
-            context.results.append(located.result)
+            located = service.locate(job, context, reservation)
             pixels = count_pixels(len(located.result["faces"]), framing)
             if pixels <= expected:
-                return cut(located)
+                return crop(located)
             job.add_pictures(pixels - expected, kind)
             return located
 
         outcome = await reservation.work(job, locate)
         if isinstance(outcome, Response):
             return outcome
-        # More faces were found than the cost allowed for, so their crops queue by their own.
-        return await reservation.work(job, partial(cut, outcome))
+        # The detector found more faces than estimated, so queue again with the crops' real cost.
+        return await reservation.work(job, partial(crop, outcome))
 
-    return await with_upload(request, answer)
+    return await service.handle_upload(request, respond)
 
 
-def _cut(
-    located: Located, framing: Framing, kind: Format, bare: bool, watch: Stopwatch, check: Check
+def _crop_response(
+    located: Located, framing: Framing, kind: Format, as_image: bool, check: Check
 ) -> Response:
-    """The result with each face's crop or, if `bare`, the first crop alone."""
+    """Respond with JSON that holds each face's crop or, if `as_image`, with the first crop."""
     faces = []
     for face, crop in zip(located.result["faces"], located.crops(framing), strict=True):
         check()
         picture = encode_image(crop.image, kind)
-        if bare:
+        if as_image:
             headers = {MATRIX_HEADER: to_json(crop.matrix).decode(), **_VARY}
             response = Response(picture, headers=headers, media_type=f"image/{kind}")
             break
@@ -118,47 +118,46 @@ def _cut(
     else:
         body = to_json({**located.result, "faces": faces})
         response = Response(body, headers=_VARY, media_type="application/json")
-    watch.lap("encode")
+    located.image.watch.lap("encode")
     return response
 
 
 async def align_preview(request: Request) -> Response:
-    """The upright image with boxes, points and scores drawn on it; by default a JPEG."""
+    """Return the upright image with boxes, points and scores drawn on it, by default as a JPEG."""
     service, context = service_of(request), context_of(request)
     accepted = MEDIA_TYPES[_preferred(request, ["image/jpeg", *MEDIA_TYPES])]
 
-    def draw(job: Job, kind: Format, check: Check) -> Response:
-        located = service.pipeline.locate(job, context.watch, check)
-        context.results.append(located.result)
+    def draw(job: Job, kind: Format, reservation: Reservation) -> Response:
+        located = service.locate(job, context, reservation)
         for face in located.fits.faces():
             draw_in_place(located.pixels, [face], job.aligner.card.scheme)
-            check()
+            reservation.check()
         picture = encode_image(located.pixels, kind)
         context.watch.lap("encode")
         return Response(picture, headers=_VARY, media_type=f"image/{kind}")
 
-    async def answer(upload: Upload, reservation: Reservation) -> Response:
+    async def respond(upload: Upload, reservation: Reservation) -> Response:
         job = await reservation.parse(partial(service.prepare, upload, PreviewOptions, colour=True))
         kind = cast(PreviewOptions, job.options).format or accepted
         job.add_pictures(job.header.width * job.header.height, kind)
-        return await reservation.work(job, partial(draw, job, kind, reservation.check))
+        return await reservation.work(job, partial(draw, job, kind, reservation))
 
-    return await with_upload(request, answer)
+    return await service.handle_upload(request, respond)
 
 
 def _preferred(request: Request, offers: Sequence[str]) -> str:
-    """The media type that `Accept` prefers. Where it does not say, the first that it allows."""
+    """Return the offered media type that the Accept header ranks highest. Ties go to the first."""
     weights = {}
-    for wish in request.headers.get("accept", "").lower().split(","):
-        kind, parameters = parse_options_header(wish)
+    for media_range in request.headers.get("accept", "").lower().split(","):
+        kind, parameters = parse_options_header(media_range)
         with suppress(ValueError):
             weights[kind] = float(parameters.get("q", 1))
 
     def rank(offer: str) -> tuple[float, int]:
-        # The most specific wish decides, and a weight of 0 rules a type out.
-        for wish in (offer, offer.partition("/")[0] + "/*"):
-            if wish in weights:
-                return weights[wish] or -1, -list(weights).index(wish)
+        # An exact type takes precedence over a wildcard, and q=0 means that it is not acceptable.
+        for media_range in (offer, offer.partition("/")[0] + "/*"):
+            if media_range in weights:
+                return weights[media_range] or -1, -list(weights).index(media_range)
         return 0, 0
 
     return max(offers, key=rank)

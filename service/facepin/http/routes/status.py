@@ -1,17 +1,37 @@
-"""What the service has loaded and how it is doing. None of these waits for a worker."""
+"""The routes for model cards, health probes and metrics. None of them waits in the work queue."""
 
 from fastapi import Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel, Field
 
 from facepin.aligner import Aligner
 from facepin.http.errors import NotReadyError
-from facepin.http.schemas import Health, ModelInfo, ModelList
 from facepin.http.service import service_of
+from facepin.model.card import ModelCard
 from facepin.pipeline.result import offered_includes
 
 
+class ModelInfo(ModelCard):
+    name: str
+    points: int
+    size_bytes: int
+    regions: dict[str, list[int]] = Field(description="The points of each named region")
+    includes: list[str] = Field(description="The values of `include` that this model supports")
+
+
+class ModelList(BaseModel):
+    default: str
+    detector: bool = Field(description="Whether requests may leave out their boxes")
+    detector_card: ModelCard | None = Field(description="The detector's training data and terms")
+    models: list[ModelInfo]
+
+
+class Health(BaseModel):
+    status: str
+
+
 async def list_models(request: Request) -> ModelList:
-    """The card of each loaded model, with its terms."""
+    """List the loaded models, each with its training data and terms of use."""
     pipeline = service_of(request).pipeline
     return ModelList(
         default=pipeline.default.name,
@@ -22,17 +42,17 @@ async def list_models(request: Request) -> ModelList:
 
 
 async def get_model(request: Request, name: str) -> ModelInfo:
-    """One model's card."""
+    """Describe one loaded model."""
     return _describe(service_of(request).pipeline.aligner(name))
 
 
 async def liveness() -> Health:
-    """Succeeds while the process answers."""
+    """Liveness probe: succeeds as long as the process is responsive."""
     return Health(status="ok")
 
 
 async def readiness(request: Request) -> Health:
-    """Succeeds from when the models are warm until SIGTERM."""
+    """Readiness probe: succeeds from the end of start-up until shutdown begins."""
     if service_of(request).group.stop_signal:
         raise NotReadyError("the service is shutting down")
     return Health(status="ok")

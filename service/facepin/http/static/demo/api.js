@@ -1,4 +1,4 @@
-// Talking to the service. Every address is relative to the page, so a path prefix needs no setting.
+// The client for the service's API. URLs are relative to the page, so they work under a path prefix.
 
 export const credentials = { key: "" };
 
@@ -9,11 +9,11 @@ export function address(path, options = {}) {
   return url;
 }
 
-/** The answer, or an error in words for the user. `status` is 0 if no answer came. */
+/** Resolves to the response, or throws an error to show the user. Its `status` is 0 if nothing responded. */
 export async function request(url, signal, body, accept = "*/*") {
   const fail = (message, status) => Object.assign(new Error(message), { status });
   const wrongKey = () => fail("The service refused that API key. Check it and try again.", 401);
-  // No header can hold other characters, and fetch would report them as a network fault.
+  // A key must be printable ASCII. fetch would reject any other, and that would look like a network error.
   if (/[^ -~]/.test(credentials.key)) throw wrongKey();
   const headers = { Accept: accept, ...(credentials.key && { "X-API-Key": credentials.key }) };
   const response = await fetch(url, { method: body ? "POST" : "GET", body, headers, signal }).catch(() => {
@@ -29,13 +29,13 @@ export async function request(url, signal, body, accept = "*/*") {
   throw fail(problem.detail ?? `The service answered with status ${response.status}.`, response.status);
 }
 
-/** [stage, milliseconds] for each stage that the service timed. */
+/** Returns [stage, milliseconds] for each entry of the Server-Timing header. */
 export function stageTimes(response) {
   const header = response.headers.get("Server-Timing") ?? "";
   return [...header.matchAll(/(\w+);dur=([\d.]+)/g)].map(([, stage, time]) => [stage, +time]);
 }
 
-/** A command that posts the named file or, without a name, the service's own sample. */
+/** Returns a curl command that posts the named file or, without a name, the service's sample photo. */
 export function curlCommand(url, fileName) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   const curl = `curl -sS${credentials.key ? ' -H "X-API-Key: $API_KEY"' : ""}`;

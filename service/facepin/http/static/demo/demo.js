@@ -1,7 +1,7 @@
-// The page's state, and all that changes it. view.js shows it.
+// The demo page's state and event handlers. view.js renders the state.
 //
-// A control calls change(), which drops the old results, stops the work under way and starts
-// again. The work fetches whatever the state still lacks, so it can be interrupted anywhere.
+// Every control calls change(), which clears the results, aborts the running requests and starts
+// again. Each step fetches only what the state still lacks, so it is safe to abort at any point.
 
 import { address, credentials, curlCommand, request, stageTimes } from "./api.js";
 import * as overlay from "./overlay.js";
@@ -11,9 +11,9 @@ import * as webcam from "./webcam.js";
 const SAMPLE_BOX = "178,74,270,172";
 const SHOWN = ["pose", "eyes", "quality", "point_scores", "pupils"];
 const CROP_SIZES = { arcface: 112, insightface: 256, ffhq: 512 };
-const MOST_LARGE_CROPS = 12;
+const MAX_LARGE_CROPS = 12;
 const RECONNECT_AFTER = 1000; // milliseconds
-// With no detector, webcam frames try these shares of the picture in turn, until a face fits.
+// Without a detector, the webcam tries central boxes of these relative sizes in turn, until one holds a face.
 const TRIAL_SIZES = [0.4, 0.5, 0.32, 0.62];
 
 const noResults = () => ({ error: null, answer: null, crops: [], times: [], curl: "" });
@@ -26,7 +26,7 @@ const state = {
   template: "arcface",
   chosen: 0,
   drawing: false, // on a touch screen: a drag draws a box rather than scrolling
-  // What the service said.
+  // The service's responses.
   service: null,
   busy: false,
   ...noResults(),
@@ -54,7 +54,7 @@ async function change(changes) {
   working.abort();
   const { signal } = (working = new AbortController());
   if ("camera" in changes) state.camera?.off.abort();
-  // After a fault the service may have restarted, with other models or keys.
+  // After an error, fetch the model list again: the service may have restarted with other models or keys.
   if (state.error) state.service = null;
   show({ ...noResults(), busy: true, drawing: false, ...changes });
   const showIfCurrent = (found) => {
@@ -98,20 +98,21 @@ async function alignPhoto(signal, found) {
   found({ answer, times, curl: curlCommand(url, photo.isSample ? null : photo.file.name) });
 
   if (!answer.faces.length || state.model.scheme !== "ibug68") return;
-  const size = answer.faces.length > MOST_LARGE_CROPS ? CROP_SIZES.arcface : CROP_SIZES[template];
+  const size = answer.faces.length > MAX_LARGE_CROPS ? CROP_SIZES.arcface : CROP_SIZES[template];
   const cropUrl = address("align/crop", { model: options.model, box, template, size });
   const cropped = await (await request(cropUrl, signal, photo.file, "application/json")).json();
   found({ crops: cropped.faces.map(({ crop }) => crop.image) });
 }
 
-/** The service draws all but JPEGs, since browsers differ on formats and their orientation. */
+/** Returns the photo's URL and size. The service converts all but JPEGs, since browsers differ in the
+ * formats that they support and in how they orient them. */
 async function displayable(file, signal) {
   const loaded = async (blob) => {
     const image = Object.assign(new Image(), { src: URL.createObjectURL(blob) });
     await image.decode();
     return { url: image.src, size: [image.naturalWidth, image.naturalHeight] };
   };
-  // The first bytes tell the format. A file's name and type are often wrong.
+  // Recognise a JPEG by its first bytes, since a file's name and type are often wrong.
   const [first, second] = new Uint8Array(await file.slice(0, 2).arrayBuffer());
   const asItIs = first === 0xff && second === 0xd8 && (await loaded(file).catch(() => null));
   if (asItIs) return asItIs;
@@ -220,7 +221,7 @@ on($("save-crop"), "click", () => save(`${stem()}.face${$("face").selectedIndex 
 on($("save-photo"), "click", () => saveBlob(state.photo.file.name, state.photo.file));
 on($("copy"), "click", async () => {
   getSelection().selectAllChildren($("curl"));
-  // The clipboard is closed to pages that come over plain HTTP.
+  // Browsers provide no clipboard API to pages served over plain HTTP.
   await navigator.clipboard?.writeText(state.curl);
   $("copy").textContent = navigator.clipboard ? "Copied" : "Selected";
 });

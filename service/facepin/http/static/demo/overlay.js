@@ -1,16 +1,16 @@
-// The boxes and points over the picture, and the box that the user draws there.
+// The SVG overlay on the image: it draws boxes and landmarks, and lets the user drag a box.
 
 const frame = document.getElementById("frame");
 const overlay = document.getElementById("overlay");
-const DOUBTFUL_BELOW = 0.5;
+const LOW_SCORE = 0.5;
 const NOSE_TIP = 30;
-const LEAST_DRAG = 8; // screen pixels
+const MIN_DRAG = 8; // screen pixels
 
 let width = 1;
 let height = 1;
-let start = null; // the event that began the drag that is under way
+let start = null; // the pointerdown event of the current drag
 
-export const isDoubtful = ({ score }) => (score ?? 1) < DOUBTFUL_BELOW;
+export const isDoubtful = ({ score }) => (score ?? 1) < LOW_SCORE;
 
 export function setSize(newWidth, newHeight) {
   [width, height] = [newWidth, newHeight];
@@ -34,7 +34,7 @@ function rectangle([x1, y1, x2, y2], attributes) {
   return shape("rect", { x: x1, y: y1, width: x2 - x1, height: y2 - y1, ...attributes });
 }
 
-/** The head's own right, up and forwards, as steps in the picture. */
+/** Projects the head's right, up and forward axes into the image, as [name, dx, dy]. */
 function headAxes({ yaw, pitch, roll }) {
   const [[sy, cy], [sp, cp], [sr, cr]] = [yaw, pitch, roll]
     .map((degrees) => (degrees * Math.PI) / 180)
@@ -65,7 +65,7 @@ export function drawFaces(faces, chosen, model) {
       rectangle(face.box),
       shape("path", { d: lines.join("") }),
       dots("points", face.landmarks),
-      dots("unseen", face.landmarks.filter((_, at) => face.point_scores?.[at] < DOUBTFUL_BELOW)),
+      dots("unseen", face.landmarks.filter((_, at) => face.point_scores?.[at] < LOW_SCORE)),
       dots("pupils", face.eyes ? (face.pupils ?? []).filter((_, at) => face.eyes[at ? "right" : "left"] !== null) : []),
       ...axes.map(([name, x, y]) =>
         shape("path", { d: `M${face.landmarks[NOSE_TIP]}l${x * side * 0.6},${y * side * 0.6}`, class: `axis ${name}` })),
@@ -89,7 +89,7 @@ function pointOf(event) {
 }
 
 /** Calls onBox(box) after a drag or an arrow key, and onTap(x, y) after a tap.
- * A finger scrolls the page instead, unless touchDraws(). */
+ * On a touch screen, a drag scrolls the page instead, unless touchDraws() is true. */
 export function listen({ currentBox, touchDraws, onBox, onTap }) {
   const dragged = (event) => {
     const [[ax, ay], [bx, by]] = [pointOf(start), pointOf(event)];
@@ -110,7 +110,7 @@ export function listen({ currentBox, touchDraws, onBox, onTap }) {
   frame.addEventListener("pointerup", (event) => {
     if (!start) return;
     const sides = [event.clientX - start.clientX, event.clientY - start.clientY].map(Math.abs);
-    const box = Math.min(...sides) >= LEAST_DRAG && draws() && dragged(event);
+    const box = Math.min(...sides) >= MIN_DRAG && draws() && dragged(event);
     stop();
     if (box) onBox(box);
     else onTap(...pointOf(event));

@@ -1,11 +1,11 @@
-// Shows the page's state. Apart from the text of the box that is being typed, it keeps none.
+// Renders the page's state into the DOM. The only state kept here is the text being typed in the box field.
 
 import * as overlay from "./overlay.js";
 
 export const $ = (id) => document.getElementById(id);
 
-// What the service suggests for an ID photo.
-const LEAST = { eye_distance: 60, sharpness: 0.35, brightness: 0.35, inside: 0.99 };
+// The lowest quality measures that the manual suggests for an ID photo.
+const MINIMUM = { eye_distance: 60, sharpness: 0.35, brightness: 0.35, inside: 0.99 };
 
 export function render(state) {
   const { camera, photo, service, model, error, face } = state;
@@ -30,7 +30,7 @@ export function render(state) {
     $("no-detector").hidden = service.detector;
     $("detect").disabled = !service.detector;
   }
-  // Only when it has changed, so that an answer does not undo what is being typed.
+  // Set the field only when the box has changed, so that a response does not overwrite the user's typing.
   if ($("box").defaultValue !== state.box) $("box").value = $("box").defaultValue = state.box;
 
   $("result").hidden = $("legend").hidden = !face;
@@ -76,7 +76,7 @@ function renderFace({ faces, face, crops, camera, model }) {
 
 function qualityRows(quality) {
   const measure = (name, key, text) => {
-    const low = quality[key] < LEAST[key];
+    const low = quality[key] < MINIMUM[key];
     return [name, low ? `${text} (low)` : text, low];
   };
   const cover = (name, covered) => (covered === null ? [] : [[name, covered ? "covered" : "visible", covered]]);
@@ -90,7 +90,7 @@ function qualityRows(quality) {
   ];
 }
 
-/** Only on a change, since screen readers would repeat the status for every video frame. */
+/** Sets the text only if it differs, since screen readers would repeat it for every video frame. */
 function setText(id, text) {
   const changed = $(id).textContent !== text;
   if (changed) $(id).textContent = text;
@@ -102,7 +102,7 @@ function setSource(id, url) {
   else if ($(id).src !== url) $(id).src = url;
 }
 
-/** Only on a change, since an open menu would close. */
+/** Replaces a menu's options only if they differ, since replacing them closes an open menu. */
 function setOptions(id, names, chosen) {
   if (names.join() !== [...$(id).options].map(({ value }) => value).join()) {
     $(id).replaceChildren(...names.map((name) => new Option(name, name)));

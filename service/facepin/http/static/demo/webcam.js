@@ -22,7 +22,7 @@ export async function open(signal) {
   return [canvas.width, canvas.height];
 }
 
-/** The current frame, as a JPEG's data URL. */
+/** Returns the current frame as a JPEG data URL. */
 function grab(quality) {
   canvas.getContext("2d").drawImage(video, 0, 0, canvas.width, canvas.height);
   return canvas.toDataURL("image/jpeg", quality);

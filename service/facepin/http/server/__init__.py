@@ -1,1 +1,0 @@
-"""The processes, connections and queues that the application runs in."""
