@@ -57,7 +57,7 @@ class Destinations:
 
 
 class ImageOutputs:
-    """Mirrors the images' folders, and never writes over an input or another image's files."""
+    """Writes each image's files, and never replaces an input or another image's file."""
 
     def __init__(
         self, images: Iterable[Path], aligner: Aligner, wanted: Destinations, overwrite: bool
@@ -82,7 +82,7 @@ class ImageOutputs:
         return self._existing.get(image, [])
 
     def is_complete(self, image: Path, faces: int | None) -> bool:
-        """Whether it has all its files, for so many faces; with None, for as many as it labels."""
+        """Whether the files of `faces` faces all exist. With None, the .pts files are counted."""
         wanted, existing = self._wanted, self.existing(image)
         if faces is None:
             faces = sum(path.suffix == ".pts" for path in existing)
@@ -97,7 +97,7 @@ class ImageOutputs:
         return set(needed) <= set(existing)
 
     def make(self, image: Path, located: Located) -> dict[Path, bytes]:
-        """The image's files, by path. Nothing is written yet."""
+        """Build the contents of the image's files, by path, without writing them."""
         wanted, fits, files = self._wanted, located.fits, {}
         if wanted.drawings:
             path = self._drawing(image)
@@ -115,7 +115,7 @@ class ImageOutputs:
         return files
 
     def check(self, image: Path, files: Mapping[Path, bytes]) -> None:
-        """Refuse what `save` must not do. A file that would stay the same is no obstacle."""
+        """Raise an error if saving `files` would change or remove a file without permission."""
         for path in [*files, *self.existing(image)]:
             self._claim(image, path)
             if not self._overwrite and path.exists() and path.read_bytes() != files.get(path):
@@ -127,7 +127,7 @@ class ImageOutputs:
     def save(self, image: Path, files: Mapping[Path, bytes]) -> None:
         """Write the files, and remove those of faces that the image no longer has."""
         self.check(image, files)
-        # The first face comes last, so that its file shows that the others are there too.
+        # The first face's file is written last, so if it exists then all the others do too.
         for path, content in reversed(list(files.items())):
             if self._overwrite or not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -164,7 +164,7 @@ class ImageOutputs:
 
 
 class _Listing:
-    """A folder's images, and its numbered files by the stem of the image that they are for."""
+    """Indexes a folder's crops and numbered .pts files by the stem of their image."""
 
     def __init__(self, folder: Path) -> None:
         self.crops: dict[str, list[Path]] = {}

@@ -52,7 +52,10 @@ def row_schema(optional: Collection[str]) -> pa.Schema:
 
 @dataclass(frozen=True, slots=True)
 class ResultFolder:
-    """A file's metadata has its images' versions, which change when they or their boxes do."""
+    """A folder of Parquet files. Each file's metadata records the version of each of its images.
+
+    A version is a hash of an image's size, modification time and boxes.
+    """
 
     folder: Folder
 
@@ -60,7 +63,7 @@ class ResultFolder:
         return self.folder.has(_SETTINGS)
 
     def resume(self, settings: Mapping[str, Any], versions: Versions) -> set[str]:
-        """The images that are done, as they are now. Failures are forgotten, to be tried again."""
+        """Return the images whose rows are up to date. Failed rows are deleted, to be retried."""
         names = self.folder.names()
         if _SETTINGS in names:
             earlier = orjson.loads(self.folder.read(_SETTINGS))
@@ -82,7 +85,7 @@ class ResultFolder:
     def write(
         self, batch: str, results: Sequence[FileResult], versions: Versions, schema: pa.Schema
     ) -> None:
-        """A batch names its files, so that doing it again after a crash adds no rows."""
+        """Write a batch's rows. The files are named after the batch, so a retry replaces them."""
         for prefix in (_FAILED, _ALIGNED):
             rows = [result for result in results if ("error" in result) == (prefix == _FAILED)]
             # Arrow cannot take the results' 2-D NumPy arrays, so JSON converts them to lists.
@@ -115,7 +118,7 @@ class ResultFolder:
         return set(newest)
 
     def count_attempt(self, name: str) -> int:
-        """Note that work on `name` begins, and return how often it has, without being forgotten."""
+        """Record an attempt at `name`, and return their number since `forget_attempts`."""
         marks = b"x" + (self.folder.read(DRAFT + name) if self.folder.has(DRAFT + name) else b"")
         self.folder.write(DRAFT + name, marks)
         return len(marks)

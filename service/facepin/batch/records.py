@@ -50,7 +50,7 @@ class RecordFormat:
         return to_json(result).decode() + "\n"
 
     def read(self, stream: BinaryIO) -> Iterator[SavedResult]:
-        """Raises ValueError, with the reason, on coming to anything that is not such a result."""
+        """Parse a file's results. A line that is not one raises ValueError, with the reason."""
         end = 0
         for line in stream:
             start, end = end, end + len(line)
@@ -67,7 +67,7 @@ class RecordFormat:
                 raise ValueError("it is not a file of this command's results") from None
 
     def renew(self, text: bytes, record: SavedResult) -> bytes:
-        """A record's `text` from an earlier file, as it should stand in a new one."""
+        """Convert a result's `text` from an earlier file to the present columns."""
         return text
 
 

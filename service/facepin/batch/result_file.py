@@ -19,12 +19,12 @@ from facepin.io.atomic import exclusive, is_stream, publish, replacing, write_at
 from facepin.io.paths import absolute, printable
 from facepin.pipeline.result import to_json
 
-# A result shows these options itself, so a run that resumes may change them.
-_EVIDENT = frozenset({"boxes", "box_format", "box_units", "include", "crops", "framing"})
+# A resumed run may change these options, because each saved result shows which values it used.
+_RESUMABLE_OPTIONS = frozenset({"boxes", "box_format", "box_units", "include", "crops", "framing"})
 
 
 class ResultFile:
-    """The results of many images. Building it reads and checks, and changes nothing.
+    """A file with the results of many images. The constructor only reads and checks it.
 
     An image that fails now keeps its earlier result, and so does one that has left the disk.
 
@@ -32,9 +32,9 @@ class ResultFile:
         path: The file, which the caller holds with `exclusive`.
         records: Its format.
         images: This run's, in order.
-        options: Whatever decides the results. A run goes on from earlier ones only under the same.
-        resume: Keep the results that there are, of other images too.
-        overwrite: Give up what stands in the way, and the results of other images.
+        options: The settings that affect the results. Resuming requires the same ones.
+        resume: Keep the existing results, including those of images outside this run.
+        overwrite: Replace a file of another kind, and drop the results of other images.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class ResultFile:
         self._path, self._records, self._options = path.resolve(), records, to_json(options)
         self.draft = _draft_of(self._path)
         self._options_file = _options_of(self.draft)
-        self._hidden_options = {key: options[key] for key in options.keys() - _EVIDENT}
+        self._hidden_options = {key: options[key] for key in options.keys() - _RESUMABLE_OPTIONS}
         self._names = dict.fromkeys(_key(image) for image in images)
         self._keeps_others = resume or not overwrite
         self._earlier = _by_name(_read_own(path, records, overwrite))
@@ -70,11 +70,11 @@ class ResultFile:
                 )
 
     def _compare_options(self) -> tuple[list[str], set[str]]:
-        """Which options have changed, and the earlier results that are not of the present ones."""
+        """Return the changed options, and the images whose results used other options."""
         good = {key for key, record in self._earlier.items() if not record.failed}
         try:
             noted = orjson.loads(_options_of(self._path).read_bytes())
-        except (OSError, ValueError):  # The results were moved here.
+        except (OSError, ValueError):  # The results were moved here without their options file.
             return [], set()
         now = self._hidden_options
         changed = [key for key in sorted(now) if good and noted["options"].get(key) != now[key]]
@@ -104,8 +104,8 @@ class ResultFile:
         return []
 
     def finished(self, images: Iterable[Path]) -> Iterator[tuple[Path, SavedResult]]:
-        """Those of `images` that have a result which is not older than they are."""
-        # An interrupted run was replacing the earlier results, unless it had taken them over.
+        """Yield the images whose saved result is at least as new as the image file."""
+        # An interrupted run has already copied into its draft any results that it meant to keep.
         source = self.draft if self._drafted else self._path
         # The last record of a killed run may lack some of its faces.
         records = _by_name(self._drafted[:-1]) if self._drafted else self._earlier
@@ -123,12 +123,12 @@ class ResultFile:
         return bool(self._drafted)
 
     def holds(self, record: SavedResult, text: str) -> bool:
-        """Whether a record of the finished file reads so."""
+        """Whether `record` has exactly this text in the finished file."""
         return b"".join(self._texts([(self._path, record)])) == text.encode()
 
     @contextmanager
     def appending(self, taken_over: Iterable[SavedResult]) -> Iterator[TextIO]:
-        """The draft, to add results to. `taken_over` are those of `finished` that stay."""
+        """Open the draft for new results. A new draft starts with copies of `taken_over`."""
         is_new = not self._drafted
         write_atomically(self._options_file, self._options)
         try:
@@ -171,7 +171,7 @@ class ResultFile:
         return len(earlier)
 
     def _note_options(self, earlier: Iterable[SavedResult]) -> None:
-        """`earlier` are the results that this run has kept, and not made or taken over."""
+        """Record the options, and which of the `earlier` results were made with other ones."""
         outdated = sorted(self._outdated.intersection(absolute(each.name) for each in earlier))
         noted = {"options": self._hidden_options, "outdated": outdated}
         write_atomically(_options_of(self._path), orjson.dumps(noted, option=orjson.OPT_SORT_KEYS))
@@ -200,7 +200,7 @@ class ResultFile:
 def written_whole(
     out: Path | None, records: RecordFormat, overwrite: bool = False
 ) -> Iterator[TextIO]:
-    """A stream, past its header, for results that replace all earlier ones, as a video's do."""
+    """Open a stream whose results will replace the whole file. Its header is already written."""
     if out is None or is_stream(out):
         with opened(out, records) as stream:
             yield stream
@@ -226,7 +226,7 @@ def written_whole(
 
 @contextmanager
 def opened(out: Path | None, records: RecordFormat) -> Iterator[TextIO]:
-    """`out`, or else standard output, with the header written."""
+    """Open `out`, or else standard output, and write the header."""
     if out is None and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     with out.open("w", encoding="utf-8", newline="") if out else nullcontext(sys.stdout) as stream:
@@ -235,7 +235,7 @@ def opened(out: Path | None, records: RecordFormat) -> Iterator[TextIO]:
 
 
 def _read_own(path: Path, records: RecordFormat, overwrite: bool) -> list[SavedResult]:
-    """The results in a file, if there is one. Any other file is refused, unless it may go."""
+    """Read the results in `path`. A file of another kind is an error, unless `overwrite`."""
     try:
         with path.open("rb") as stream:
             return list(records.read(stream))
@@ -250,7 +250,7 @@ def _read_own(path: Path, records: RecordFormat, overwrite: bool) -> list[SavedR
 
 
 def _by_name(records: Iterable[SavedResult]) -> dict[str, SavedResult]:
-    """Each image's last good record, or else its last."""
+    """Map each image to its last successful result, or else to its last failure."""
     last: dict[str, SavedResult] = {}
     for record in records:
         key = absolute(record.name)

@@ -34,11 +34,11 @@ class Totals:
 
 @dataclass(slots=True)
 class Runner:
-    """One run. Whatever would stop it or lose anything is found before the first file changes.
+    """One run over many images. It checks for conflicts before it changes any file.
 
     Attributes:
         worker: The models and options.
-        images: Each with its rows in the table of boxes, if it has any.
+        images: Maps each image to its boxes in the table, or to None if it has no row.
         wanted: Where each image's own files go.
         resume: Skip the images that have all their results and files.
         overwrite: Replace files that differ from this run's.
@@ -89,14 +89,14 @@ class Runner:
         outputs: ImageOutputs,
         records: RecordFormat,
     ) -> None:
-        """Some results are made again, to compare their crops, or if no options are on record."""
+        """Align a few finished images again, and refuse to resume if their results differ."""
 
         def is_repeated(image: Path, record: SavedResult) -> bool:
             located = self.worker.locate(image.read_bytes(), self.images[image])
             outputs.make(image, located)
             return file.holds(record, records.lines(file_result(record.name, located.result)))
 
-        # One is enough, since the user may have corrected the others.
+        # One match is enough, since the user may have corrected the other results by hand.
         trials = [(image, record) for image, record in finished.items() if len(record.boxes)][:3]
         if trials and not file.is_interrupted and not any(starmap(is_repeated, trials)):
             raise OptionError(
@@ -122,7 +122,7 @@ class Runner:
         return earlier <= now if options.min_score else earlier == now
 
     def _checked(self, outputs: ImageOutputs, done: Collection[Path]) -> list[Path]:
-        """The images to align, once it is sure that none of their files is in the way."""
+        """Return the images to align, after checking that no existing file would change."""
 
         def check(image: Path) -> None:
             try:
