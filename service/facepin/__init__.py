@@ -3,48 +3,30 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from facepin.aligner import Aligner, Face, Fits
-    from facepin.derived import (
-        eye_openings,
-        face_quality,
-        face_regions,
-        five_points,
-        head_pose,
-        landmarks_3d,
-    )
-    from facepin.derived.crops import Crop, crop_faces
-    from facepin.detection import Detections, Detector
-    from facepin.drawing import draw_faces
-    from facepin.errors import FacepinError
-    from facepin.finding import find_faces
-    from facepin.imaging import decode_image, read_image
-    from facepin.tracking import TrackedFace, Tracker
+if TYPE_CHECKING:  # `X as X` tells type checkers that X is exported.
+    from facepin.aligner import Aligner as Aligner
+    from facepin.aligner import Face as Face
+    from facepin.aligner import Fits as Fits
+    from facepin.derived import eye_openings as eye_openings
+    from facepin.derived import face_quality as face_quality
+    from facepin.derived import face_regions as face_regions
+    from facepin.derived import five_points as five_points
+    from facepin.derived import head_pose as head_pose
+    from facepin.derived import landmarks_3d as landmarks_3d
+    from facepin.derived.crops import Crop as Crop
+    from facepin.derived.crops import crop_faces as crop_faces
+    from facepin.detection import Detections as Detections
+    from facepin.detection import Detector as Detector
+    from facepin.drawing import draw_faces as draw_faces
+    from facepin.errors import FacepinError as FacepinError
+    from facepin.finding import find_faces as find_faces
+    from facepin.imaging import decode_image as decode_image
+    from facepin.imaging import read_image as read_image
+    from facepin.tracking import TrackedFace as TrackedFace
+    from facepin.tracking import Tracker as Tracker
 
-__all__ = [
-    "Aligner",
-    "Crop",
-    "Detections",
-    "Detector",
-    "Face",
-    "FacepinError",
-    "Fits",
-    "TrackedFace",
-    "Tracker",
-    "crop_faces",
-    "decode_image",
-    "draw_faces",
-    "eye_openings",
-    "face_quality",
-    "face_regions",
-    "find_faces",
-    "five_points",
-    "head_pose",
-    "landmarks_3d",
-    "read_image",
-]
-
-# Names load on first use, so that `facepin --help` does not wait for numba and OpenCV.
+# Each public name is imported from its module on first use, so that `facepin --help` does not wait
+# for numba and OpenCV to load.
 _MODULES = {
     "aligner": ("Aligner", "Face", "Fits"),
     "derived.crops": ("Crop", "crop_faces"),
@@ -63,6 +45,7 @@ _MODULES = {
     "imaging": ("decode_image", "read_image"),
     "tracking": ("TrackedFace", "Tracker"),
 }
+__all__ = [name for names in _MODULES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,11 @@
-"""The calls of dlib and face_recognition that find landmarks, on facepin's models.
+"""Drop-in replacements for the landmark calls of dlib and face_recognition, on facepin's models.
 
     from facepin import dlib_api as dlib
     from facepin import dlib_api as face_recognition
 
-The names, and their lower-case classes, are those libraries'. Coordinates are whole pixels, and a
-rectangle includes its right and bottom edges. Neither library needs to be installed.
+The names follow those libraries, which is why the classes are in lower case. As in dlib,
+coordinates are whole pixels, and a rectangle includes its right and bottom edges. Neither library
+needs to be installed.
 """
 
 from collections.abc import Iterable, Sequence
@@ -28,8 +29,9 @@ from facepin.schemes import IBUG68
 Location = tuple[int, int, int, int]
 rectangles = points = full_object_detections = list
 
-# Where dlib's chip, without padding, has the points on its left and in its middle, in shares of
-# its side. The right mirrors the left. The jaw, the brows and the lower lip play no part.
+# The template of dlib's aligned crop, which it calls a chip: for each iBUG index, x and y as
+# fractions of the unpadded chip's side. Only the left half and the midline are listed, and the
+# right half is their mirror image. dlib does not use the jaw, the brows or the lower lip.
 _CHIP_MIDDLE = 0.4901
 _CHIP_LEFT = {
     **{27: (_CHIP_MIDDLE, 0.2034), 28: (_CHIP_MIDDLE, 0.3070), 29: (_CHIP_MIDDLE, 0.4098)},
@@ -39,10 +41,10 @@ _CHIP_LEFT = {
     **{48: (0.2541, 0.7802), 49: (0.3410, 0.7454), 50: (0.4289, 0.7274), 60: (0.2904, 0.7848)},
     **{61: (0.4281, 0.7787), 62: (_CHIP_MIDDLE, 0.7853)},
 }
-_CHIP = {at: complex(*place) for at, place in _CHIP_LEFT.items()}
+_CHIP = {index: complex(*place) for index, place in _CHIP_LEFT.items()}
 _CHIP |= {b: 2 * _CHIP_MIDDLE - _CHIP[a].conjugate() for a, b in IBUG68.mirror_pairs if a in _CHIP}
 _SMALL_REGIONS = {"nose_tip": [33], "left_eye": [36, 39], "right_eye": [45, 42]}
-_DLIB_SMALLEST_FACE, _SMALLEST_FACE = 80, 24  # pixels
+_DLIB_SMALLEST_FACE, _SMALLEST_FACE = 80, 24  # The smallest that each detector finds, in pixels.
 
 
 @dataclass(slots=True)
@@ -61,7 +63,7 @@ class point:
 
 
 class Rectangle(Protocol):
-    """dlib's own rectangles fit too."""
+    """Any object with these four methods, which includes the rectangles of the real dlib."""
 
     def left(self) -> float: ...
     def top(self) -> float: ...
@@ -75,7 +77,7 @@ def _edges(rect: Rectangle) -> tuple[float, float, float, float]:
 
 class rectangle:
     five_points: Floats | None = None
-    """From the detector, by which the predictor follows a face that is turned or tilted."""
+    """Set by the detector. The predictor starts from them, which helps on tilted faces."""
 
     def __init__(self, left: int = 0, top: int = 0, right: int = -1, bottom: int = -1) -> None:
         self._edges = int(left), int(top), int(right), int(bottom)
@@ -118,7 +120,7 @@ class rectangle:
         return rectangle(*both[:, :2].max(axis=0), *both[:, 2:].min(axis=0))
 
     def contains(self, x: Any, y: int | None = None) -> bool:
-        """A rectangle, a point, or x and y."""
+        """Whether another rectangle, a point, or the coordinates x and y lie in this one."""
         if hasattr(x, "left"):
             return bool(self.intersect(x) == x)
         x, y = (x.x, x.y) if y is None else (x, y)
@@ -166,9 +168,9 @@ class fhog_object_detector:
     def run(
         self, image: Pixels, upsample_num_times: int = 0, adjust_threshold: float = 0.0
     ) -> tuple[list[rectangle], list[float], list[int]]:
-        """Also each face's score, which is from 0 to 1, and the number of its detector, 0.
+        """The faces, their scores from 0 to 1, and dlib's sub-detector indices, here always 0.
 
-        `adjust_threshold` is added to the least score.
+        `adjust_threshold` is added to the score that a face needs.
         """
         smallest = min(_DLIB_SMALLEST_FACE / 2**upsample_num_times, _SMALLEST_FACE)
         detector = load_detector()
@@ -189,7 +191,7 @@ def get_frontal_face_detector() -> fhog_object_detector:
 
 
 class shape_predictor:
-    """A bundled model's name or a .facepin file's path; by default face68-open."""
+    """Finds landmarks. `model` is a bundled name or a .facepin file; by default face68-open."""
 
     def __init__(self, model: str | Path | None = None) -> None:
         if model and str(model).lower().endswith((".dat", ".dat.bz2")):
@@ -204,8 +206,8 @@ class shape_predictor:
         """The points of the face in `box`, in a uint8 image, HxW grey or HxWx3 RGB."""
         five_points = getattr(box, "five_points", None) if self._aligner.has_face_scheme else None
         [landmarks] = self._aligner.fit(image, _edges(box), five_points=five_points).landmarks
-        whole = np.floor(landmarks + 0.5).astype(int).tolist()
-        return full_object_detection(box, [point(x, y) for x, y in whole])
+        rounded = np.floor(landmarks + 0.5).astype(int).tolist()
+        return full_object_detection(box, [point(x, y) for x, y in rounded])
 
 
 def get_face_chip(
@@ -215,20 +217,21 @@ def get_face_chip(
 
     Args:
         img: uint8, grey or RGB.
-        face: With 68 points.
+        face: A result of `shape_predictor` with 68 points.
         size: The crop's side in pixels.
-        padding: Room on each side, as a share of the face.
+        padding: The margin on each side, as a fraction of the face's size.
     """
     if size < 1 or padding < 0:
         raise OptionError("a chip needs a size of at least 1, and a padding of at least 0")
     found = as_68_points([(part.x, part.y) for part in face.parts()])[list(_CHIP)] @ (1, 1j)
-    turn, centre = similarity(
+    factor, centre = similarity(
         (np.array([*_CHIP.values()]) - (0.5 + 0.5j)) / (1 + 2 * padding), found
     )
-    # The centres of dlib's outermost pixels lie half a pixel of the photo inside the square.
-    turn = max(size - 1, 1) / max(float(abs(turn)) - 1, 1) * np.exp(-1j * np.angle(turn))
-    shift = (size - 1) / 2 * (1 + 1j) - turn * centre
-    matrix = as_matrix(complex(turn), complex(shift))
+    # Invert the transform. dlib puts the centres of the chip's outermost pixels half a photo pixel
+    # inside the square that it cuts, so both sides of the ratio are one pixel shorter.
+    factor = max(size - 1, 1) / max(float(abs(factor)) - 1, 1) * np.exp(-1j * np.angle(factor))
+    shift = (size - 1) / 2 * (1 + 1j) - factor * centre
+    matrix = as_matrix(complex(factor), complex(shift))
     return resample(checked_image(img)[..., :3], matrix, size, interpolation=cv2.INTER_LINEAR)
 
 
@@ -239,7 +242,7 @@ def get_face_chips(
 
 
 def load_image_file(file: str | Path | BinaryIO, mode: str = "RGB") -> Pixels:
-    """A path's or an open file's image, in the `mode` "RGB" or "L", turned upright."""
+    """Decode a path or an open file to "RGB" or to grey ("L"), upright by its EXIF orientation."""
     if mode not in ("RGB", "L"):
         raise OptionError("mode must be 'RGB' or 'L'")
     data = Path(file).read_bytes() if isinstance(file, str | Path) else file.read()
@@ -257,7 +260,7 @@ def load_grayscale_image(filename: str | Path) -> Pixels:
 def face_locations(
     img: Pixels, number_of_times_to_upsample: int = 1, model: str = "hog"
 ) -> list[Location]:
-    """Each face's (top, right, bottom, left), cut to the image. Every `model` is the same here."""
+    """Each face's (top, right, bottom, left), clipped to the image. `model` is ignored."""
     faces = fhog_object_detector()(img, number_of_times_to_upsample)
     height, width = img.shape[:2]
     return [
@@ -289,7 +292,9 @@ def face_landmarks(
         boxes = [rectangle(left, top, right, bottom) for top, right, bottom, left in face_locations]
     regions, predictor = REGIONS if model == "large" else _SMALL_REGIONS, shape_predictor()
     faces = ([(part.x, part.y) for part in predictor(face_image, box).parts()] for box in boxes)
-    return [{name: [face[at] for at in ats] for name, ats in regions.items()} for face in faces]
+    return [
+        {name: [face[i] for i in indices] for name, indices in regions.items()} for face in faces
+    ]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""One call from an image to its faces."""
+"""`find_faces`, which decodes an image, detects its faces and aligns them in one call."""
 
 import io
 import os
@@ -68,31 +68,36 @@ def find_faces(
     if not isinstance(detector, Detector):
         detector = load_detector(detector) if boxes is None else None
     pipeline = Pipeline([aligner], detector)
-    return pipeline.locate(pipeline.prepare(_as_data(image), parse_options(options))).fits.faces()
+    return pipeline.locate(
+        pipeline.prepare(_as_bytes_or_array(image), parse_options(options))
+    ).fits.faces()
 
 
 def load_aligner(name: str | Path | None = None) -> Aligner:
-    """Kept for later calls, until its file changes."""
-    aligner: Aligner = _loaded(Aligner, name, _version(name))
+    """Load a model, or reuse the one from an earlier call if its file has not changed."""
+    aligner: Aligner = _load_cached(Aligner, name, _file_stamp(name))
     return aligner
 
 
 def load_detector(name: str | Path | None = None) -> Detector | None:
-    detector: Detector | None = _loaded(open_detector, name and str(name), _version(name))
+    """Like `load_aligner`, for a detector. The name "none" gives None."""
+    detector: Detector | None = _load_cached(open_detector, name and str(name), _file_stamp(name))
     return detector
 
 
 @lru_cache(maxsize=8)
-def _loaded(load: Any, name: str | Path | None, _version: object) -> Any:
+def _load_cached(load: Any, name: str | Path | None, _stamp: object) -> Any:
+    """The last argument is only part of the cache key, so that a replaced file is loaded again."""
     return load(name)
 
 
-def _version(name: str | Path | None) -> tuple[int, int] | None:
+def _file_stamp(name: str | Path | None) -> tuple[int, int] | None:
     status = Path(name).stat() if name and Path(name).is_file() else None
     return (status.st_ino, status.st_mtime_ns) if status else None
 
 
-def _as_data(image: AnyImage) -> bytes | Pixels:
+def _as_bytes_or_array(image: AnyImage) -> bytes | Pixels:
+    """Convert any accepted image to one of the pipeline's two inputs: file bytes or an array."""
     if isinstance(image, str | os.PathLike):
         return Path(image).read_bytes()
     if isinstance(image, bytearray | memoryview):
@@ -106,8 +111,9 @@ def _as_data(image: AnyImage) -> bytes | Pixels:
     )
     if upright.mode in ("L", "RGB") and not upright.has_transparency_data:
         return np.asarray(upright)
-    # The decoder knows what to do with 16 bits and transparency, where Pillow would clip or ignore.
-    is_deep = upright.mode.startswith(("I", "F"))
-    plain = Image.fromarray(np.asarray(upright if is_deep else upright.convert("RGBA")))
+    # Pillow's `convert` would clip 16-bit values and ignore transparency. facepin's decoder handles
+    # both, so these images are passed to it as an uncompressed TIFF in memory.
+    has_over_8_bits = upright.mode.startswith(("I", "F"))
+    plain = Image.fromarray(np.asarray(upright if has_over_8_bits else upright.convert("RGBA")))
     plain.save(file := io.BytesIO(), "TIFF")
     return file.getvalue()

@@ -11,11 +11,11 @@ Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Pixels = NDArray[np.uint8]
 
-_LONGEST_SIDE = 2**24  # float32 counts pixels exactly up to here
+_LONGEST_SIDE = 2**24  # Pixels. float32 cannot hold every whole number above this.
 
 
 def checked_image(image: Pixels) -> Pixels:
-    """A view with a channel axis."""
+    """Validate a uint8 image, and return a (height, width, channels) view of it."""
     if not isinstance(image, np.ndarray) or image.dtype != np.uint8:
         kind = getattr(image, "dtype", type(image).__name__)
         raise ImageError(f"the image must be a NumPy array of uint8, not {kind}")
@@ -29,34 +29,38 @@ def checked_image(image: Pixels) -> Pixels:
 
 
 def as_complex(points: Array) -> Array:
-    """(..., 2) as x + iy, in which a similarity is one multiplication."""
+    """Convert (..., 2) points to complex64 x + iy, so that one product rotates and scales them."""
     return np.ascontiguousarray(points, np.float32).view(np.complex64)[..., 0]
 
 
 def as_pairs(points: Array) -> Floats:
+    """Convert complex points to float32 (..., 2). This is the inverse of `as_complex`."""
     return np.ascontiguousarray(points, np.complex64)[..., None].view(np.float32)
 
 
 def similarity(source: Array, target: Array) -> tuple[Array, Array]:
-    """The least-squares `turn` and `shift` for target = turn * source + shift.
+    """Fit a similarity transform by least squares: target = factor * source + shift.
 
-    Points are complex and lie along the last axis; the other axes broadcast.
+    Points are complex and lie along the last axis; the other axes broadcast. Returns the complex
+    `factor`, which holds the rotation and the scale, and the complex `shift`.
     """
-    # One face's crop spends its time on calls, and `mean` costs twice what `sum` does.
+    # For one face the overhead of NumPy's calls dominates, and `mean` has twice that of `sum`.
     count = source.shape[-1]
     centre = source.sum(axis=-1) / count
     centred = source - centre[..., None]
-    turn = np.vecdot(centred, target) / np.vecdot(centred, centred).real
-    return turn, target.sum(axis=-1) / count - turn * centre
+    factor = np.vecdot(centred, target) / np.vecdot(centred, centred).real
+    return factor, target.sum(axis=-1) / count - factor * centre
 
 
-def as_matrix(turn: complex, shift: complex) -> Array:
-    """z -> turn * z + shift, as the 2 x 3 matrix that OpenCV warps by."""
-    return np.array(((turn.real, -turn.imag, shift.real), (turn.imag, turn.real, shift.imag)))
+def as_matrix(factor: complex, shift: complex) -> Array:
+    """The similarity z -> factor * z + shift, as a 2 x 3 matrix for `cv2.warpAffine`."""
+    return np.array(
+        ((factor.real, -factor.imag, shift.real), (factor.imag, factor.real, shift.imag))
+    )
 
 
 def box_around(points: Array) -> Array:
-    """(..., 4) as x1, y1, x2, y2, from (..., points, 2)."""
+    """The bounding boxes (..., 4), as x1, y1, x2, y2, of shapes (..., points, 2)."""
     return np.concatenate([points.min(axis=-2), points.max(axis=-2)], axis=-1)
 
 

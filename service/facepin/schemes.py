@@ -1,4 +1,4 @@
-"""Landmark schemes: what the points of a model mean, where facepin knows it."""
+"""Landmark schemes: standard sets of face points, in which each index has a known meaning."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from facepin.geometry import Array, Floats
 
 @dataclass(frozen=True)
 class Scheme:
-    """A face's points. Left and right are the sides of the image, for an upright face."""
+    """A standard set of face points. Left and right are as an upright face is seen in an image."""
 
     name: str
-    """As model cards give it."""
+    """The value of `scheme` in a model card."""
     point_names: list[str]
     mirror_pairs: list[tuple[int, int]]
     """Points that change places when the image is mirrored."""
@@ -37,36 +37,28 @@ class Scheme:
         return np.stack([*eyes, *others], axis=-2)
 
 
-# An average head, in units of the distance between its outer eye corners: x, y and depth of the
-# five points, and of the ears, brows and chin, which bound the face.
-_FIVE = np.array(
+# x, y and depth of ten points on an average head, in units of the distance between its outer eye
+# corners. The first five are a detector's five points, and the others bound the face.
+_AVERAGE_HEAD = np.array(
     [
-        (-0.35, 0, -0.08),
-        (0.35, 0, -0.08),
-        (0, 0.38, -0.47),
-        (-0.31, 0.72, -0.02),
-        (0.31, 0.72, -0.02),
+        *((-0.35, 0, -0.08), (0.35, 0, -0.08)),  # eye centres
+        (0, 0.38, -0.47),  # nose tip
+        *((-0.31, 0.72, -0.02), (0.31, 0.72, -0.02)),  # mouth corners
+        *((-0.79, 0.03, 0.74), (0.79, 0.03, 0.74)),  # ears
+        *((-0.45, -0.27, -0.17), (0.45, -0.27, -0.17)),  # brows
+        (0, 1.23, 0),  # chin
     ]
 )
-_BOUNDS = np.array(
-    [
-        (-0.79, 0.03, 0.74),
-        (0.79, 0.03, 0.74),
-        (-0.45, -0.27, -0.17),
-        (0.45, -0.27, -0.17),
-        (0, 1.23, 0),
-    ]
-)
-OUTLINE_TEMPLATE = np.vstack([_FIVE, _BOUNDS])[:, :2].astype(np.float32)
-_TO_OUTLINE = np.insert(np.vstack([_FIVE, _BOUNDS]), 3, 1, 1) @ np.linalg.pinv(
-    np.insert(_FIVE, 3, 1, 1)
-)
+OUTLINE_TEMPLATE = _AVERAGE_HEAD[:, :2].astype(np.float32)
+# (10, 5): each of the ten points as an affine combination of the first five.
+_HOMOGENEOUS = np.insert(_AVERAGE_HEAD, 3, 1, axis=1)
+_TO_OUTLINE = _HOMOGENEOUS @ np.linalg.pinv(_HOMOGENEOUS[:5])
 
 
 def outline_of(five_points: Floats) -> Floats:
-    """Where the points of OUTLINE_TEMPLATE lie on faces with these five points, (..., 5, 2).
+    """Estimate OUTLINE_TEMPLATE's ten points, (..., 10, 2), from a detector's five, (..., 5, 2).
 
-    The nose stands out of the plane of the other four, so this follows the head as it turns.
+    The nose tip lies off the plane of the eyes and mouth, so the estimate follows yaw and pitch.
     """
     return np.asarray(_TO_OUTLINE @ five_points, np.float32)
 
@@ -135,7 +127,7 @@ class HasScheme:
 
 
 def mirror_order(pairs: list[tuple[int, int]], points: int) -> Array:
-    """For each point, the one that takes its place in a mirror image."""
+    """For each point, the index of the point that takes its place when the image is mirrored."""
     order = np.arange(points)
     for first, second in pairs:
         order[first], order[second] = second, first

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from itertools import islice
 
 import cv2
 import numpy as np
@@ -14,7 +13,7 @@ from facepin.imaging.video import Video
 from facepin.tracking import Tracker
 from facepin.tracking.smoother import Smoother
 from random_models import random_model
-from sample_face import PHOTO, YUNET, aligner, landmarks, moved, turned_and_scaled
+from sample_face import PHOTO, aligner, landmarks, moved, turned_and_scaled
 from support import SAMPLE_BOX, SHARED, needs_shared
 
 HEAD = PHOTO[40:200, 144:304]
@@ -65,7 +64,7 @@ def test_a_blink_passes_in_one_frame():
     def eyes_after(frame):
         smoother = Smoother(PHOTO, landmarks())
         for picture, measured in [(PHOTO, landmarks())] * 20 + [(frame, shut)]:
-            smoother.carry(picture)
+            smoother.predict(picture)
             smoother.correct(picture, measured.copy(), smooth=True)
         return np.mean(eye_openings(smoother.points)[:2])
 
@@ -161,11 +160,17 @@ def test_neither_a_quick_pan_nor_a_change_of_light_is_a_cut():
     assert [ids(tracker.update(frame)) for frame in frames] == [[1]] * 6
 
 
-@needs_shared
-def test_an_ear_is_no_second_person():
-    tracker = Tracker(aligner(), Detector(YUNET), detect_every=1)
-    frames = islice(Video(SHARED / "data/video/turning.mp4"), 172, 182)
-    assert [ids(tracker.update(frame)) for _, frame in frames] == [[1]] * 10
+@pytest.mark.parametrize(
+    ("left", "score", "faces"), [(264, 0.75, 1), (264, 1.0, 2), (400, 0.75, 2)]
+)
+def test_a_small_doubtful_face_beside_a_large_one_is_taken_for_its_ear(left, score, faces):
+    frame, detector = PHOTO.copy(), Detector()
+    frame[90:154, left : left + 64] = cv2.resize(HEAD, (64, 64), interpolation=cv2.INTER_AREA)
+    found = detector.detect(frame)
+    assert len(found) == 2
+    found.scores[1] = score
+    detector.detect = lambda *_, **__: found
+    assert len(Tracker(aligner(), detector).update(frame)) == faces
 
 
 @needs_shared

@@ -1,4 +1,4 @@
-"""Results that follow from the 68 landmarks. Each function takes (68, 2) or (N, 68, 2)."""
+"""Results computed from iBUG's 68 landmarks. Each function takes (68, 2) or (N, 68, 2)."""
 
 from facepin.derived.eyes import Openings, eye_openings
 from facepin.derived.points import REGIONS, face_regions, five_points, require_ibug68

@@ -31,7 +31,7 @@ _ARCFACE = np.array(
         70.7299 + 92.2041j,
     ]
 )
-# Times the 68 points as x + iy, this gives the five.
+# (68, 5): multiplying a face's complex landmarks by this matrix gives its five points.
 _TO_FIVE_POINTS = IBUG68.five_points(cast(Any, np.eye(68, dtype=complex))).T
 
 
@@ -44,14 +44,14 @@ class Crop:
 
 
 class Framing:
-    """Where a face lies in its crop. The arguments are those of `crop_faces`."""
+    """A crop's size, and the position of the face in it. The arguments are as in `crop_faces`."""
 
     def __init__(
         self, template: str | ArrayLike = "arcface", size: Size | None = None, margin: float = 0.0
     ) -> None:
         self.arguments = template, size, margin
         name = template.strip().lower() if isinstance(template, str) else ""
-        self.width, self.height = _parsed_size(
+        self.width, self.height = _parse_size(
             DEFAULT_SIZES.get(name, 112) if size is None else size
         )
         if not MARGINS[0] <= margin <= MARGINS[1]:
@@ -59,53 +59,53 @@ class Framing:
         side = min(self.width, self.height)
         self._ffhq_side = side / (1 + 2 * margin) if name == "ffhq" else None
         if name in DEFAULT_SIZES:
-            # Unless the size is a multiple of 112, InsightFace puts its template 8 pixels to the
-            # right in a frame of 128.
-            wider = name == "insightface" and side % 112
-            target = (_ARCFACE + 8) * side / 128 if wider else _ARCFACE * side / 112
+            # For a size that is not a multiple of 112, InsightFace shifts its template 8 pixels to
+            # the right and scales it as if it were 128 pixels wide.
+            is_shifted = name == "insightface" and side % 112
+            target = (_ARCFACE + 8) * side / 128 if is_shifted else _ARCFACE * side / 112
             target += complex(self.width - side, self.height - side) / 2
         else:
-            target = _parsed_template(template, self.width, self.height)
+            target = _parse_template(template, self.width, self.height)
         self._target = (target + margin * complex(self.width, self.height)) / (1 + 2 * margin)
 
     def crop(self, image: Pixels, landmarks: ArrayLike) -> list[Crop]:
         """One crop from `image` for each face of `landmarks`, (N, 68, 2) or (68, 2)."""
         image = checked_image(image)[..., :3]
         matrices = self.matrices(landmarks).reshape(-1, 2, 3)
-        return [Crop(self._cut(image, matrix), matrix) for matrix in matrices]
+        return [Crop(self._warp(image, matrix), matrix) for matrix in matrices]
 
     def matrices(self, landmarks: ArrayLike) -> Array:
-        """The crops' matrices alone, (..., 2, 3)."""
+        """For each face, the matrix (..., 2, 3) from the photo's pixels to the crop's."""
         faces = as_68_points(landmarks).view(complex)[..., 0]
         points = faces.reshape(-1, 68) @ _TO_FIVE_POINTS
         with np.errstate(divide="ignore", invalid="ignore"):
             if self._ffhq_side:
                 centre = complex(self.width - 1, self.height - 1) / 2
-                turns, shifts = _ffhq(points, self._ffhq_side, centre)
+                factors, shifts = _ffhq_transform(points, self._ffhq_side, centre)
             else:
-                turns, shifts = similarity(points, self._target)
+                factors, shifts = similarity(points, self._target)
         matrices = []
-        for turn, shift in zip(turns.tolist(), shifts.tolist(), strict=True):
-            if not (cmath.isfinite(turn) and 0 < abs(turn) < 1e9):
+        for factor, shift in zip(factors.tolist(), shifts.tolist(), strict=True):
+            if not (cmath.isfinite(factor) and 0 < abs(factor) < 1e9):
                 raise OptionError(
                     "a face's eyes and mouth lie on one spot, so it cannot be cropped"
                 )
-            matrices.append(as_matrix(turn, shift))
+            matrices.append(as_matrix(factor, shift))
         return np.array(matrices).reshape(*faces.shape[:-1], 2, 3)
 
     def windows(self, landmarks: ArrayLike, width: int, height: int) -> Array:
-        """For each face, the x1, y1, x2, y2 that `crop` reads of a photo of that size."""
+        """For each face, the rectangle x1, y1, x2, y2 that `crop` reads from such a photo."""
         size, matrices = (self.width, self.height), self.matrices(landmarks).reshape(-1, 2, 3)
         return np.reshape([source_window(one, size, width, height) for one in matrices], (-1, 4))
 
-    def _cut(self, image: Pixels, matrix: Array) -> Array:
+    def _warp(self, image: Pixels, matrix: Array) -> Array:
         if self._ffhq_side:
-            return _cut_with_soft_overhang(image, matrix, (self.width, self.height))
-        # Recognition models learnt from bilinear crops, which are also five times as fast.
+            return _warp_with_ffhq_padding(image, matrix, (self.width, self.height))
+        # Recognition models were trained on bilinear crops, and bilinear is also five times faster.
         return resample(image, matrix, (self.width, self.height), interpolation=cv2.INTER_LINEAR)
 
 
-_named_framing = lru_cache(maxsize=16)(Framing)
+_cached_framing = lru_cache(maxsize=16)(Framing)
 
 
 def crop_faces(
@@ -122,18 +122,18 @@ def crop_faces(
         landmarks: (68, 2) or (N, 68, 2).
         template: "arcface", "insightface" or "ffhq". Or the places of the five points (eyes, nose
             tip, mouth corners) as (5, 2) or "x1,y1,...,x5,y5": in the crop's pixels or, if none
-            is over 1, in shares of its width and height.
+            is over 1, in fractions of its width and height.
         size: A side, (width, height) or "WxH"; by default 112, or 1,024 for ffhq. A named
             template fills the square in the middle.
-        margin: Room to add on each side, as a share of what the template shows.
+        margin: Room to add on each side, as a fraction of the side that the template covers.
     """
     hashable = isinstance(template, str) and not isinstance(size, list | np.ndarray)
-    make: Any = _named_framing if hashable else Framing
+    make: Any = _cached_framing if hashable else Framing
     framing: Framing = make(template, size, margin)
     return framing.crop(image, landmarks)
 
 
-def _parsed_size(size: Size) -> tuple[int, int]:
+def _parse_size(size: Size) -> tuple[int, int]:
     try:
         parts = re.split("[xX\u00d7*,]", size) if isinstance(size, str) else np.ravel(size).tolist()
         sides = [float(part) for part in parts]
@@ -149,7 +149,7 @@ def _parsed_size(size: Size) -> tuple[int, int]:
     return int(sides[0]), int(sides[-1])
 
 
-def _parsed_template(template: str | ArrayLike, width: int, height: int) -> Array:
+def _parse_template(template: str | ArrayLike, width: int, height: int) -> Array:
     """The caller's five points in the crop's pixels, as x + iy."""
     try:
         cells = re.findall(r"[^\s,;()\[\]]+", template) if isinstance(template, str) else template
@@ -166,27 +166,26 @@ def _parsed_template(template: str | ArrayLike, width: int, height: int) -> Arra
     return np.asarray(points @ np.array([1, 1j]))
 
 
-def _ffhq(points: Array, size: float, centre: complex) -> tuple[Array, Array]:
-    """FFHQ's square, as crop = turn * photo + shift in complex numbers."""
+def _ffhq_transform(points: Array, size: float, centre: complex) -> tuple[Array, Array]:
+    """FFHQ's alignment of five complex `points`: crop = factor * photo + shift."""
     eyes, mouth = points[..., :2].mean(axis=-1), points[..., 3:].mean(axis=-1)
     across, down = points[..., 1] - points[..., 0], mouth - eyes
     direction = across - 1j * down
     side = 2 * np.maximum(2 * abs(across), 1.8 * abs(down))
-    turn = size / side * abs(direction) / direction
-    return turn, centre - turn * (eyes + 0.1 * down)
+    factor = size / side * abs(direction) / direction
+    return factor, centre - factor * (eyes + 0.1 * down)
 
 
-def _cut_with_soft_overhang(image: Pixels, matrix: Array, size: tuple[int, int]) -> Array:
-    """Past the photo's edge, FFHQ shows its reflection, blurred and fading to the median colour."""
+def _warp_with_ffhq_padding(image: Pixels, matrix: Array, size: tuple[int, int]) -> Array:
+    """Crop as FFHQ does, padding with a blurred reflection that fades to the median colour."""
     crop = resample(image, matrix, size, cv2.BORDER_REFLECT)
-    # The fill is smooth, so it is worked out on a small copy.
+    # The padding has no fine detail, so it is computed at low resolution and then enlarged.
     small = min(size[0], 128), min(size[1], 128)
-    x, y = (
-        (np.arange(few) + 0.5) * many / few - 0.5 for few, many in zip(small, size, strict=True)
-    )
+    x, y = ((np.arange(small[axis]) + 0.5) * size[axis] / small[axis] - 0.5 for axis in (0, 1))
     grid = np.stack(np.broadcast_arrays(x, y[:, None], 1), axis=-1)
     in_photo = grid @ cv2.invertAffineTransform(matrix).T
     half = np.array(image.shape[1::-1]) / 2
+    # How far each pixel lies outside the photo, as a fraction of the crop's side.
     beyond = (abs(in_photo + 0.5 - half) - half).max(axis=-1) * np.hypot(*matrix[0, :2]) / min(size)
     if beyond.max() <= 0:
         return crop

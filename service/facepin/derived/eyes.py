@@ -9,7 +9,7 @@ from facepin.derived.pose import fit_heads
 from facepin.geometry import Array
 
 SHUT_BELOW = 0.2
-"""The suggested threshold for a shut eye."""
+"""An eye whose opening is below this is probably shut."""
 
 
 class Openings(NamedTuple):

@@ -1,4 +1,4 @@
-"""The loops behind the derived results. Each compiles when it is first needed."""
+"""The numba kernels of the head fit and the quality measures. Each compiles on first use."""
 
 import math
 
@@ -10,10 +10,11 @@ from facepin.engine.pixels import LUMA
 from facepin.engine.simd import byte_at
 from facepin.geometry import Array, Floats, Pixels
 
-# The head regressor's outputs, with x right, y down and z away, in the frame of `normalise`.
-ACROSS, DOWN = 0, 3  # the head's own two axes
-WIDTHS = 6  # logarithms of the width that each eye and the mouth would have, seen from the front
-SHAPE = 9  # the 68 points in the head's own frame, in millimetres
+# Offsets into the head regressor's output vector. Directions are in the axes that `normalise` gives
+# the face, with x to the right, y down and z away from the camera.
+ACROSS, DOWN = 0, 3  # The head's left-to-right axis and its top-to-bottom axis, three values each.
+WIDTHS = 6  # The logarithm of the frontal width of the left eye, the right eye and the mouth.
+SHAPE = 9  # x, y and z of the 68 points, along the head's own axes, in millimetres.
 OUTPUTS = SHAPE + 68 * 3
 
 HEAD_FIT = np.dtype([("pose", "3f"), ("openings", "3f"), ("covered", "3f"), ("points", "(68,3)f")])
@@ -28,11 +29,13 @@ HEAD_FIT = np.dtype([("pose", "3f"), ("openings", "3f"), ("covered", "3f"), ("po
 # the offsets of its first three fields, and the points stay at `SHAPE`.
 _POSE, _OPENINGS, _COVERED = 0, 3, 6
 
-# For each eye and the mouth: the pairs of points that face each other across it, upper first.
+# The three "parts" below are the left eye, the right eye and the mouth, in that order.
+# For each part, the two (upper, lower) pairs of landmarks whose mean distance is its opening.
 GAPS = np.array([[(37, 41), (38, 40)], [(43, 47), (44, 46)], [(61, 67), (63, 65)]])
-_OUTWARDS = np.radians([-25.0, 25.0, 0.0])  # how far each looks to the side, on the head's curve
+# Each part's yaw relative to the head. The head is round, so the eyes face slightly outwards.
+_PART_YAW = np.radians([-25.0, 25.0, 0.0])
 
-# The points whose scores say whether each eye, and the middle of the lips, can be seen.
+# (3, 68): weights that average the point scores of each eye, and of the middle of the lips.
 _PART_WEIGHTS = np.array(
     [
         np.isin(range(68), part) / len(part)
@@ -40,21 +43,28 @@ _PART_WEIGHTS = np.array(
     ],
     np.float32,
 )
-_LEAST_SCORE = 0.5
-# The cosine of the angle between a part's own direction and the camera's. Lips show in profile.
-_LEAST_FACING, _CLEARLY = np.array([0.25, 0.25, -0.5]), 0.25
+_MIN_VISIBLE_SCORE = 0.5  # A part whose mean point score is below this is hidden.
+# A part is turned away if the cosine of the angle between its normal and the direction to the
+# camera is below this. The mouth's limit is negative, because lips still show in profile.
+_MIN_FACING = np.array([0.25, 0.25, -0.5])
+_FACING_MARGIN = 0.25  # A hidden part counts as covered only if it passes that limit by this much.
 
-_FEATURES = np.array([18, 20, 23, 25, *range(36, 48), 31, 35, 48, 51, 54, 57, 62])
+# Sharpness is sampled along short lines through these landmarks: brows, eyes, nostrils and lips.
+_EDGE_POINTS = np.array([18, 20, 23, 25, *range(36, 48), 31, 35, 48, 51, 54, 57, 62])
+# Each line has 17 samples, which are 1/64 of the distance from the eyes to the mouth apart.
 _SAMPLES, _STEPS_FROM_EYES_TO_MOUTH = 17, 64
-_FLAT = 1.0  # grey levels; keeps the rounding of a nearly black picture from counting as edges
+# Grey levels added to each line's range, so that rounding in a nearly black image is not an edge.
+_RANGE_FLOOR = 1.0
 _DOUBLES = {dimensions: types.Array(types.float64, dimensions, "C") for dimensions in (2, 3)}
 
 
 @compiled()
 def normalise(points: Array, features: Floats) -> complex:
-    """Write the 68 points centred, upright and of unit size; return the turn that undoes this.
+    """Centre, rotate and scale `points` (68, 2) to the regressor's input, `features` (136,).
 
-    Upright is judged from the eyes down to the mouth, which a profile shows as well as any view.
+    The result is upright and has a root mean square radius of 1. Roll is taken from the line from
+    the eyes to the mouth, which, unlike the line between the eyes, is also visible in a profile.
+    Returns the complex factor that rotates and scales the normalised points back.
     """
     eyes, mouth, centre = _mean(points[36:48]), _mean(points[48:60]), _mean(points)
     spread = 0.0
@@ -62,22 +72,26 @@ def normalise(points: Array, features: Floats) -> complex:
         spread += (
             (points[index, 0] - centre.real) ** 2 + (points[index, 1] - centre.imag) ** 2
         ) / 68
-    turn = complex(math.sqrt(spread) if spread > 0 else 1.0, 0.0)
+    factor = complex(math.sqrt(spread) if spread > 0 else 1.0, 0.0)
     if mouth != eyes:
-        turn *= (mouth - eyes) * (-1j * (1 / abs(mouth - eyes)))
-    undo = turn.conjugate() * (1 / (turn.real**2 + turn.imag**2))
+        factor *= (mouth - eyes) * (-1j * (1 / abs(mouth - eyes)))
+    inverse = factor.conjugate() * (1 / (factor.real**2 + factor.imag**2))
     for index in range(68):
-        point = (complex(points[index, 0], points[index, 1]) - centre) * undo
+        point = (complex(points[index, 0], points[index, 1]) - centre) * inverse
         features[2 * index], features[2 * index + 1] = point.real, point.imag
-    return turn
+    return factor
 
 
 @subroutine
-def _add_layer(inputs: Floats, weights: Floats, least: float, outputs: Floats) -> None:
-    """Add `max(inputs, least) @ weights` to `outputs`. The last row of `weights` is the bias."""
+def _add_layer(inputs: Floats, weights: Floats, cutoff: float, outputs: Floats) -> None:
+    """Add `relu(inputs) @ weights` to `outputs`.
+
+    The last row of `weights` is the bias. Inputs up to `cutoff` are skipped, so a cutoff of 0 is
+    the ReLU, and one of minus infinity is no activation.
+    """
     for row in range(len(weights)):
         value = inputs[row] if row < len(weights) - 1 else np.float32(1)
-        if value > least:
+        if value > cutoff:
             for column in range(weights.shape[1]):
                 outputs[column] += value * weights[row, column]
 
@@ -87,39 +101,43 @@ def fit_heads(
     faces: Array, scores: Floats, first: Floats, second: Floats, third: Floats, scratch: Floats,
     heads: Floats,
 ) -> None:  # fmt: skip
-    """Fill `heads`, which is zero, with the angles, ratios and 3-D points of `faces` (N, 68, 2).
+    """Run the head regressor on `faces` (N, 68, 2), and write a `HEAD_FIT` record for each.
 
-    `scores` are their points', or have no columns.
-    `first` and `third` hold the regressor's outer layers twice, as they are and mirrored. Both
-    answers are averaged, so that a mirrored face gets exactly the mirrored result. `scratch` has
-    a row for the input of each layer.
+    Args:
+        faces: The landmarks, in pixels.
+        scores: (N, 68) point scores, or (N, 0) if there are none.
+        first, second, third: The layers. `first` and `third` each hold a plain and a mirrored copy,
+            whose results are averaged, so that a mirrored face gets exactly the mirrored result.
+        scratch: Working memory, with a row for the input of each layer.
+        heads: (N, OUTPUTS), filled with zeros. It receives the records.
     """
     for face in range(len(faces)):
-        turn = normalise(faces[face], scratch[0])
+        factor = normalise(faces[face], scratch[0])
         for side in range(2):
             for unit in range(scratch.shape[1]):
                 scratch[1, unit] = scratch[2, unit] = 0
             _add_layer(scratch[0], first[side], -np.inf, scratch[1])
             _add_layer(scratch[1], second, 0.0, scratch[2])
             _add_layer(scratch[2], third[side], 0.0, heads[face])
-        _interpret(faces[face], scores[face], turn, heads[face])
+        _to_head_fit(faces[face], scores[face], factor, heads[face])
 
 
 @subroutine
-def _interpret(points: Array, scores: Floats, turn: complex, head: Floats) -> None:
-    """Replace the regressor's outputs by the columns of `fit_heads`."""
-    # The head's axes in the image's frame: turned back, then made orthonormal.
-    size = abs(turn)
-    across = complex(head[ACROSS], head[ACROSS + 1]) * turn * (1 / size)
-    down = complex(head[DOWN], head[DOWN + 1]) * turn * (1 / size)
+def _to_head_fit(points: Array, scores: Floats, factor: complex, head: Floats) -> None:
+    """Convert one face's regressor outputs in `head` to a `HEAD_FIT` record, in place."""
+    # Rotate the head's axes back into the image, and make them orthonormal. The prefix a stands for
+    # the axis across the head, d for the one down it, and b for the one towards its back.
+    size = abs(factor)
+    across = complex(head[ACROSS], head[ACROSS + 1]) * factor * (1 / size)
+    down = complex(head[DOWN], head[DOWN + 1]) * factor * (1 / size)
     dx, dy, dz = _unit(down.real, down.imag, float(head[DOWN + 2]))
     along = across.real * dx + across.imag * dy + head[ACROSS + 2] * dz
     ax, ay, az = _unit(
         across.real - along * dx, across.imag - along * dy, head[ACROSS + 2] - along * dz
     )
-    bx, by, bz = ay * dz - az * dy, az * dx - ax * dz, ax * dy - ay * dx  # to the back of the head
+    bx, by, bz = ay * dz - az * dy, az * dx - ax * dz, ax * dy - ay * dx
 
-    # Past a profile, yaw goes on growing rather than pitch and roll jumping by 180 degrees.
+    # Let yaw go beyond 90 degrees. Otherwise pitch and roll would jump by 180 just past a profile.
     front = math.copysign(1.0, bz)
     head[_POSE] = math.degrees(math.atan2(az, front * math.hypot(ax, ay)))
     head[_POSE + 1] = math.degrees(math.atan2(-front * dz, front * bz))
@@ -131,17 +149,18 @@ def _interpret(points: Array, scores: Floats, turn: complex, head: Floats) -> No
             upper, lower = GAPS[part, pair, 0], GAPS[part, pair, 1]
             gap += (points[lower, 0] - points[upper, 0]) * dx / 2
             gap += (points[lower, 1] - points[upper, 1]) * dy / 2
-        # A nod shortens the gap. Lids or lips that cross are closed.
+        # Undo the foreshortening by pitch. A negative gap, where lids or lips cross, counts as 0.
         gap = max(gap, 0.0) / max(dx * dx + dy * dy, 0.25)
         ratio = gap / (size * math.exp(head[WIDTHS + part]))
-        facing = bz * math.cos(_OUTWARDS[part]) - az * math.sin(_OUTWARDS[part])
+        facing = bz * math.cos(_PART_YAW[part]) - az * math.sin(_PART_YAW[part])
         score = 0.0 if len(scores) else 1.0
         for index in range(len(scores)):
             score += _PART_WEIGHTS[part, index] * scores[index]
-        is_hidden, least = score < _LEAST_SCORE, _LEAST_FACING[part]
-        head[_OPENINGS + part] = np.nan if is_hidden or facing < least else ratio
-        head[_COVERED + part] = is_hidden and facing > least + _CLEARLY
+        is_hidden, limit = score < _MIN_VISIBLE_SCORE, _MIN_FACING[part]
+        head[_OPENINGS + part] = np.nan if is_hidden or facing < limit else ratio
+        head[_COVERED + part] = is_hidden and facing > limit + _FACING_MARGIN
 
+    # Rotate the 3-D points from the head's axes to the camera's.
     for at in range(SHAPE, OUTPUTS, 3):
         x, y, z = head[at], head[at + 1], head[at + 2]
         head[at] = x * ax + y * dx + z * bx
@@ -157,7 +176,11 @@ def _unit(x: float, y: float, z: float) -> tuple[float, float, float]:
 
 @compiled_on_first_use(types.void(IMAGE, _DOUBLES[3], _DOUBLES[2]))
 def measure_faces(image: Pixels, faces: Array, measures: Array) -> None:
-    """For each face: eye distance, sharpness, brightness, and 1 if no point is past an edge."""
+    """Fill `measures` (N, 4) for `faces` (N, 68, 2).
+
+    The columns are eye distance, sharpness, brightness, and 1 if all points are in the image or
+    else 0. Sharpness is the lower of the horizontal and the vertical one, to catch motion blur.
+    """
     for face in range(len(faces)):
         points = faces[face]
         left, right, mouth = _mean(points[36:42]), _mean(points[42:48]), _mean(points[48:60])
@@ -174,12 +197,14 @@ def measure_faces(image: Pixels, faces: Array, measures: Array) -> None:
 
 @subroutine
 def _sharpness(image: Pixels, points: Array, dx: float, dy: float) -> float:
-    """Along short lines through the features: how much of each line's range lies within two steps.
+    """Edge steepness from 0 to 1, along lines through `_EDGE_POINTS` with the step (dx, dy).
 
-    That is all of it at a hard edge. Contrast cancels, and grain adds little to a steepest rise.
+    It is the largest change over two samples, divided by the line's whole range of grey levels, and
+    rescaled so that a linear ramp gives 0 and a hard edge 1. The division cancels contrast, and
+    noise adds little to the largest change. Lines that leave the image are skipped.
     """
     rises = ranges = 0.0
-    for index in _FEATURES:
+    for index in _EDGE_POINTS:
         lowest, highest, steepest, last, before = 255.0, 0.0, 0.0, 0.0, 0.0
         for at in range(_SAMPLES):
             offset = at - _SAMPLES // 2
@@ -190,14 +215,18 @@ def _sharpness(image: Pixels, points: Array, dx: float, dy: float) -> float:
             before, last = last, level
         if lowest >= 0:
             rises += steepest
-            ranges += highest - lowest + _FLAT
-    even_slope = 2 / (_SAMPLES - 1)
-    return max((rises / max(ranges, _FLAT) - even_slope) / (1 - even_slope), 0.0)
+            ranges += highest - lowest + _RANGE_FLOOR
+    ramp = 2 / (_SAMPLES - 1)
+    return max((rises / max(ranges, _RANGE_FLOOR) - ramp) / (1 - ramp), 0.0)
 
 
 @subroutine
 def _brightness(image: Pixels, points: Array) -> float:
-    """The third lightest of the inner points and of lines across the eyes; a glint is lighter."""
+    """The third highest grey level among the inner landmarks and samples across both eyes.
+
+    The eyes are sampled along a curve from corner to corner, to include their whites. The two
+    highest levels are ignored, because they may be specular highlights.
+    """
     first = second = third = 0.0
     for at in range(17, 68 + 2 * _SAMPLES):
         if at < 68:
@@ -225,7 +254,7 @@ def _mean(points: Array) -> complex:
 
 @inlined
 def _grey(image: Pixels, x: float, y: float) -> float:
-    """The level between pixels, or -1 outside the picture."""
+    """The grey level at (x, y) by bilinear interpolation, or -1 outside the image."""
     height, width, _ = image.shape
     if not (0 <= x < width - 1 and 0 <= y < height - 1):
         return -1.0

@@ -1,4 +1,4 @@
-"""iBUG's 68 points, which every derived result needs, and named selections of them."""
+"""Checking that landmarks are iBUG's 68 points, and selecting named groups of them."""
 
 import math
 
@@ -18,7 +18,7 @@ class MissingPointsError(OptionError):
 
 
 def require_ibug68(aligner: Aligner, job: str) -> None:
-    """Refuse `job` for a model that does not give the points that it needs."""
+    """Raise unless the model gives iBUG's 68 points. `job` names the feature in the message."""
     if not aligner.is_ibug68:
         raise MissingPointsError(
             f"{job} needs iBUG's 68 face points, and model '{aligner.name}' has "
@@ -27,7 +27,7 @@ def require_ibug68(aligner: Aligner, job: str) -> None:
 
 
 def as_68_points(landmarks: ArrayLike) -> Array:
-    """A copy of the landmarks as float64, (..., 68, 2). An empty list is no faces."""
+    """Validate landmarks, and copy them to float64 (..., 68, 2). An empty list means no faces."""
     try:
         points = np.array(landmarks, np.float64, order="C")
     except (TypeError, ValueError):
@@ -38,6 +38,7 @@ def as_68_points(landmarks: ArrayLike) -> Array:
         raise MissingPointsError(
             f"iBUG's 68 points are needed, as (68, 2) or (N, 68, 2), not shape {points.shape}"
         )
+    # The sum of squares is NaN or infinite if any value is, and is quicker than `np.isfinite`.
     if not math.isfinite(np.vdot(points, points)):
         raise MissingPointsError("some landmarks are not finite numbers")
     return points

@@ -1,7 +1,8 @@
-"""The head behind the landmarks: its pose and its points in 3-D.
+"""Head pose and 3-D points, estimated from the 2-D landmarks.
 
-A small regressor finds both. `facepin-trainer fit-head` trains it on random views of ICT-FaceKit's
-3-D head, which is copyright 2020 USC Institute for Creative Technologies, under the MIT licence.
+A three-layer perceptron regresses both. `facepin-trainer fit-head` trains it on random views of
+ICT-FaceKit's 3-D head, which is copyright 2020 USC Institute for Creative Technologies, under the
+MIT licence.
 """
 
 import math
@@ -59,7 +60,13 @@ def landmarks_3d(landmarks: ArrayLike) -> Floats:
 def fit_heads(
     landmarks: ArrayLike, point_scores: ArrayLike | None = None, layers: Layers | None = None
 ) -> Array:
-    """A row of `kernels.fit_heads` for each face, by the bundled regressor or by `layers`."""
+    """Fit a 3-D head to each face, and return a `kernels.HEAD_FIT` record for each.
+
+    Args:
+        landmarks: (68, 2) or (N, 68, 2).
+        point_scores: (68,) or (N, 68). Without them, no part counts as occluded.
+        layers: A regressor from `with_mirrored`, to use instead of the bundled one.
+    """
     points = as_68_points(landmarks)
     faces, (first, second, third) = points.reshape(-1, 68, 2), layers or _bundled_layers()
     if point_scores is None or not (len(faces) or np.size(point_scores)):
@@ -85,7 +92,12 @@ def _checked_scores(point_scores: ArrayLike, wanted: tuple[int, ...]) -> Floats:
 
 
 def with_mirrored(weights: Mapping[str, Array]) -> Layers:
-    """A regressor's three layers, each inputs + 1 by outputs, as the kernel takes them."""
+    """Prepare a regressor's weights for `kernels.fit_heads`, which averages over a mirror image.
+
+    Each layer is (inputs + 1, outputs), with the bias in the last row. The first and the third are
+    stacked with a copy that mirrors the input and mirrors the output back. The third is halved, so
+    that the sum of the two passes is their mean.
+    """
     first, second, third = (weights[name].astype(np.float32) for name in ("1", "2", "3"))
     from_mirror = first[:-1].reshape(68, 2, -1)[MIRRORED_ORDER] * [[-1], [1]]
     axes, widths, shape = np.split(third, (kernels.WIDTHS, kernels.SHAPE), axis=1)

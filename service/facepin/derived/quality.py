@@ -12,7 +12,7 @@ from facepin.derived.pose import fit_heads
 from facepin.geometry import Array, Pixels, checked_image
 
 SUGGESTED_LEAST = {"eye_distance": 60.0, "sharpness": 0.35, "brightness": 0.35, "inside": 0.99}
-"""What to ask of an ID photo, besides that nothing is covered."""
+"""The suggested minimum of each measure for an ID photo, in which nothing may be covered either."""
 
 
 class Quality(NamedTuple):
@@ -54,6 +54,7 @@ def measure_faces(image: Pixels, landmarks: ArrayLike) -> Array:
     faces = points.reshape(-1, 68, 2)
     measures = np.empty((len(faces), 4))
     kernels.measure_faces(image, faces, measures)
+    # The kernel only says whether all points are in the image. The other faces need the areas.
     for face, is_inside in enumerate(measures[:, 3].tolist()):
         if not is_inside:
             measures[face, 3] = _share_inside(faces[face], image.shape[1], image.shape[0])
@@ -61,6 +62,7 @@ def measure_faces(image: Pixels, landmarks: ArrayLike) -> Array:
 
 
 def _share_inside(points: Array, width: int, height: int) -> float:
+    """The fraction of the landmarks' convex hull that lies in an image of this size."""
     outline = cv2.convexHull((points + 0.5).astype(np.float32))
     picture = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float32)
     area = cv2.contourArea(outline)

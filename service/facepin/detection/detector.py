@@ -1,4 +1,4 @@
-"""The face detector as callers see it: its options, its cost and its results."""
+"""The public face detector. It scales the image, runs a backend and removes duplicate boxes."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from facepin.detection.search import (
     DEFAULT_THRESHOLD,
     LONGEST_SIDE,
     Check,
-    Search,
+    DetectorBackend,
     never_cancel,
     rescale,
 )
@@ -27,7 +27,7 @@ from facepin.model.terms import require_terms
 DEFAULT_DETECTOR = "face-detector"
 BUNDLED_FILE = Path(__file__).with_name(f"{DEFAULT_DETECTOR}{SUFFIX}")
 
-_MOST_ENLARGEMENT = 2
+_MAX_ENLARGEMENT = 2
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -53,7 +53,7 @@ class Detector:
     def __init__(
         self, source: str | Path = DEFAULT_DETECTOR, *, commercial_only: bool | None = None
     ) -> None:
-        """By default it is the bundled one.
+        """Load a detector, by default the bundled one.
 
         `source` may also be a file that `facepin-trainer train-detector` made, "yunet" to
         download the published YuNet on first use, or an ONNX file of YuNet. `commercial_only`
@@ -61,10 +61,10 @@ class Detector:
         decides.
         """
         self.name = Path(source).stem
-        if source == "yunet":  # before the download
+        if source == "yunet":  # Check the terms first, so that a refused model is not downloaded.
             require_terms(YuNet.card, self.name, commercial_only)
         try:
-            self.search = _open(source)
+            self.search = _open_backend(source)
         except OSError as error:
             raise ModelError(
                 f"cannot read the detector {source}: {error.strerror}; "
@@ -87,12 +87,12 @@ class Detector:
     ) -> Detections:
         """Find the faces in a uint8 image, HxW grey or HxWx3 RGB.
 
-        `threshold` is a face's least score. `min_size` is the longer side of the smallest box
+        `threshold` is the minimum score. `min_size` is the longer side of the smallest box
         wanted, in pixels; the larger it is, the quicker the search. Without it, faces are found
         from about 24 pixels up, except in large photos, which are reduced first.
-        `max_faces` keeps the largest, and is quicker where they are large.
-        `rotations` also tries the three other quarter turns.
-        `check` is called before each short step of the search: raise in it to stop.
+        `max_faces` keeps only the largest faces, which is quicker if they are large.
+        `rotations` also searches the image rotated by 90, 180 and 270 degrees.
+        `check` is called before each short step of the search: raise in it to cancel.
         """
         check_options(threshold, min_size, max_faces)
         image = checked_image(image)
@@ -105,17 +105,18 @@ class Detector:
             image = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), np.uint8)
         picture = rescale(image, self._scale(width, height, min_size))
         found = [
-            self._find_turned(picture, turns, threshold, check or never_cancel, max_faces)
+            self._find_rotated(picture, turns, threshold, check or never_cancel, max_faces)
             for turns in range(4 if rotations else 1)
         ]
         points, scores = (np.concatenate(part) for part in zip(*found, strict=True))
 
         if self.search.suppresses_enclosing_boxes:
-            alone = ~encloses_better(points[:, :2].reshape(-1, 4), scores)
-            points, scores = points[alone], scores[alone]
+            is_kept = ~encloses_better(points[:, :2].reshape(-1, 4), scores)
+            points, scores = points[is_kept], scores[is_kept]
         kept = one_per_face(points[:, :2].reshape(-1, 4), scores, self.search.largest_face)
-        enlarge = np.array([width / picture.shape[1], height / picture.shape[0]], np.float32)
-        points, scores = points[kept] * enlarge - 0.5, scores[kept]
+        # Go back to the original image's pixels, whose origin is the centre of the first pixel.
+        to_original = np.array([width / picture.shape[1], height / picture.shape[0]], np.float32)
+        points, scores = points[kept] * to_original - 0.5, scores[kept]
         sizes = points[:, 1] - points[:, 0]
         centres = points[:, 0] + sizes / 2
         wanted = ((centres >= -0.5) & (centres < (width, height))).all(axis=1)
@@ -133,21 +134,22 @@ class Detector:
         return pixels * self.search.seconds_per_pixel * (4 if rotations else 1)
 
     def _scale(self, width: int, height: int, min_size: float | None) -> float:
+        """The factor by which to resize a photo before the backend searches it."""
         if min_size is None:
             return self.search.default_scale(width, height)
-        # A large photo is not enlarged: the work would have no bound.
-        largest = min(_MOST_ENLARGEMENT, max(1, LONGEST_SIDE / max(width, height)))
+        # Never enlarge beyond LONGEST_SIDE, so that a tiny `min_size` cannot cause unbounded work.
+        largest = min(_MAX_ENLARGEMENT, max(1, LONGEST_SIDE / max(width, height)))
         return min(self.search.smallest_face / min_size, largest)
 
-    def _find_turned(
-        self, picture: Pixels, turns: int, threshold: float, check: Check, enough: int | None
+    def _find_rotated(
+        self, picture: Pixels, turns: int, threshold: float, check: Check, max_faces: int | None
     ) -> tuple[Floats, Floats]:
-        """Candidates seen after some quarter turns, in pixels of the picture as it lies."""
+        """Search `picture` rotated by `turns` x 90 degrees, and rotate the candidates back."""
         if not turns:
-            return self.search.find(picture, threshold, check, enough)
-        turned = np.asarray(cv2.rotate(picture, _QUARTER_TURNS[turns]), np.uint8)
-        points, scores = self.search.find(turned, threshold, check, enough)
-        height, width = turned.shape[:2]
+            return self.search.find(picture, threshold, check, max_faces)
+        rotated = np.asarray(cv2.rotate(picture, _QUARTER_TURNS[turns]), np.uint8)
+        points, scores = self.search.find(rotated, threshold, check, max_faces)
+        height, width = rotated.shape[:2]
         for _ in range(turns):
             points = np.stack([height - points[..., 1], points[..., 0]], axis=-1)
             height, width = width, height
@@ -164,7 +166,7 @@ def check_options(threshold: float, min_size: float | None, max_faces: int | Non
         raise OptionError(f"max_faces must be at least 1, not {max_faces}")
 
 
-def _open(source: str | Path) -> Search:
+def _open_backend(source: str | Path) -> DetectorBackend:
     if source == "yunet":
         return YuNet(fetch_yunet())
     path = BUNDLED_FILE if source == DEFAULT_DETECTOR else Path(source)

@@ -1,4 +1,4 @@
-"""What a design of detector has to offer."""
+"""What the detector's backends share: their interface, and the resizing for image pyramids."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -13,49 +13,54 @@ LONGEST_SIDE = 4096  # No photo is enlarged past this, in pixels.
 POINT_NAMES = ["left_eye", "right_eye", "nose_tip", "left_mouth_corner", "right_mouth_corner"]
 
 Check = Callable[[], object]
-"""Called before each short step of a search or a job, which it stops by raising."""
+"""A callback that runs before each short step of a search or a job, and raises to cancel it."""
 
 
 def never_cancel() -> None:
-    """The check that never stops a search."""
+    """The default `Check`, which lets the work run to its end."""
 
 
-class Search(Protocol):
-    """Sizes are in pixels of the picture that it is given."""
+class DetectorBackend(Protocol):
+    """A network that finds face candidates. Sizes are in pixels of the picture passed to `find`."""
 
     card: ModelCard
     checksum: str
     needs_colour: bool
-    smallest_face: float  # that it finds reliably
-    largest_face: float  # that it never mistakes parts of for faces
-    suppresses_enclosing_boxes: bool  # whether it may take a face's surroundings for a larger face
+    smallest_face: float  # The size of the smallest face that it finds reliably.
+    largest_face: float  # In a face larger than this, it may mistake a part for another face.
+    suppresses_enclosing_boxes: (
+        bool  # Set if it can mistake a head and its surroundings for a face.
+    )
     seconds_per_pixel: float
 
     def default_scale(self, width: int, height: int) -> float:
-        """At most 1: how far a photo is reduced if the caller names no size of face."""
+        """The factor, at most 1, by which a photo is resized if the caller gives no `min_size`."""
 
     def find(
         self, picture: Pixels, threshold: float, check: Check, enough: int | None = None
     ) -> tuple[Floats, Floats]:
-        """Candidates, which may overlap: (N, 7, 2) of two box corners and five points, and scores.
+        """Return the points (N, 7, 2) and scores (N,) of candidates, which may overlap.
 
-        The origin is the picture's corner, not the centre of its first pixel. If only the `enough`
-        largest faces are wanted, smaller ones may be left out.
+        The seven points are the box's top left and bottom right corners, then `POINT_NAMES`. Their
+        origin is the picture's corner, not the centre of its first pixel. If `enough` is given,
+        only that many of the largest faces are needed, so smaller ones may be left out.
         """
 
 
 def rescale(image: Array, scale: float) -> Array:
+    """Resize an image by `scale`, without aliasing."""
     width, height = (max(1, round(side * scale)) for side in image.shape[1::-1])
-    # Halving is many times quicker than OpenCV's area filter at other ratios.
+    # Repeated halving averages the pixels, and is many times quicker than OpenCV's INTER_AREA.
     while image.shape[1] > 2 * width and image.shape[0] > 2 * height:
         image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
     return image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height))
 
 
 def halvings(image: Array, shortest_side: int) -> list[Array]:
-    """The image, and halves of halves until one's shorter side is at most `shortest_side`.
+    """An image pyramid, in which each level is half the size of the one before.
 
-    An odd last row or column is dropped, so that coordinates halve exactly.
+    It ends with the first level whose shorter side is at most `shortest_side`. An odd last row or
+    column is dropped, so that coordinates halve exactly.
     """
     levels = [image]
     while min(image.shape[:2]) > shortest_side:

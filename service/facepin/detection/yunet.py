@@ -1,4 +1,7 @@
-"""Searching with YuNet: a pyramid of copies of the photo, each cut into tiles."""
+"""The optional YuNet backend, and the download of its weights.
+
+It searches each level of an image pyramid in overlapping tiles.
+"""
 
 import hashlib
 import itertools
@@ -22,19 +25,19 @@ REPOSITORY = "opencv/face_detection_yunet"
 REVISION = "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310"
 FILE_NAME = "face_detection_yunet_2023mar.onnx"
 SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
-_MOST_BYTES = 1 << 20
+_MAX_DOWNLOAD_BYTES = 1 << 20
 _TIMEOUT_SECONDS = 30
 
 _STRIDES = (8, 16, 32)
 _OUTPUTS = [f"{kind}_{stride}" for stride in _STRIDES for kind in ("cls", "obj", "bbox", "kps")]
-_LEVEL_STEP = 4
-_COARSEST_SIDE = 200  # not even a face that overflows this is too large
-_TILE = 1024  # bounds the network's memory
-_TILE_OVERLAP = 160  # a face too large for it is found one level up
+_LEVEL_STEP = 4  # Each level of the pyramid is this many times smaller than the one before.
+_COARSEST_SIDE = 200  # Pixels. At this size, YuNet finds even a face that overflows the picture.
+_TILE = 1024  # The largest side that the network sees at once, in pixels. It bounds the memory.
+_TILE_OVERLAP = 160  # Pixels. A larger face may be cut by every tile, but the next level finds it.
 
 
 class YuNet:
-    # An ONNX file states no terms, so any export is taken to have the published weights' terms.
+    # An ONNX file states no licence, so every YuNet file is assumed to have the published terms.
     card = ModelCard(
         method="yunet",
         description="The YuNet face detector, as OpenCV publishes it",
@@ -52,7 +55,7 @@ class YuNet:
     seconds_per_pixel = 25e-9
 
     def __init__(self, graph: bytes) -> None:
-        self._session = open_session(_for_any_size(graph))
+        self._session = open_session(_with_dynamic_size(graph))
         self.checksum = hashlib.sha256(graph).hexdigest()
 
     def default_scale(self, width: int, height: int) -> float:
@@ -67,7 +70,7 @@ class YuNet:
         found = []
         for level in levels:
             scale = np.divide(picture.shape[1::-1], level.shape[1::-1], dtype=np.float32)
-            for rows, columns in itertools.product(*map(_spans, level.shape[:2])):
+            for rows, columns in itertools.product(*map(_tile_spans, level.shape[:2])):
                 check()
                 points, scores = self._search_tile(level, rows, columns, threshold)
                 found.append((points * scale, scores))
@@ -79,7 +82,7 @@ class YuNet:
     ) -> tuple[Floats, Floats]:
         points, scores = self._propose(level[rows, columns], threshold)
         points += (columns.start, rows.start)
-        # A face at a cut between tiles is whole in the next tile.
+        # Drop boxes that touch a border between tiles. The adjacent tile shows those faces whole.
         spans = list(zip((columns, rows), level.shape[1::-1], strict=True))
         low = [span.start + 4 if span.start else -np.inf for span, _ in spans]
         high = [span.stop - 4 if span.stop < side else np.inf for span, side in spans]
@@ -88,9 +91,10 @@ class YuNet:
         return points[whole], scores[whole]
 
     def _propose(self, image: Pixels, threshold: float) -> tuple[Floats, Floats]:
+        """Run the network on one tile, and decode the cells that score at least `threshold`."""
         height, width = image.shape[:2]
-        below, beside = -height % _STRIDES[-1], -width % _STRIDES[-1]
-        padded = cv2.copyMakeBorder(image, 0, below, 0, beside, cv2.BORDER_CONSTANT)
+        pad_bottom, pad_right = -height % _STRIDES[-1], -width % _STRIDES[-1]
+        padded = cv2.copyMakeBorder(image, 0, pad_bottom, 0, pad_right, cv2.BORDER_CONSTANT)
         planes = [padded] * 3 if padded.ndim == 2 else cv2.split(padded)[::-1]
         bgr = np.stack(planes, dtype=np.float32)[None]
         outputs = self._session.run(_OUTPUTS, {"input": bgr})
@@ -110,15 +114,15 @@ class YuNet:
         return np.concatenate(points, dtype=np.float32), np.concatenate(scores)
 
 
-def _spans(side: int) -> list[slice]:
+def _tile_spans(side: int) -> list[slice]:
     """The fewest equal, overlapping tiles that cover one side."""
     count = max(1, math.ceil((side - _TILE_OVERLAP) / (_TILE - _TILE_OVERLAP)))
     starts = [(side - _TILE_OVERLAP) * index // count for index in range(count + 1)]
     return [slice(start, after + _TILE_OVERLAP) for start, after in itertools.pairwise(starts)]
 
 
-def _for_any_size(graph: bytes) -> bytes:
-    """The published file declares a 640 x 640 input, although its layers take any size."""
+def _with_dynamic_size(graph: bytes) -> bytes:
+    """Make the graph's input size dynamic. The published file fixes it at 640 x 640 needlessly."""
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -138,9 +142,9 @@ def _for_any_size(graph: bytes) -> bytes:
 
 
 def fetch_yunet() -> bytes:
-    """The network's bytes, from the cache if a sound copy is there, or else from the hub."""
+    """Return YuNet's ONNX file from the user's cache, downloading it if it is absent or damaged."""
     cached = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "facepin", FILE_NAME)
-    if cached.is_file() and _is_sound(graph := cached.read_bytes()):
+    if cached.is_file() and _has_expected_hash(graph := cached.read_bytes()):
         return graph
 
     hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
@@ -148,10 +152,10 @@ def fetch_yunet() -> bytes:
     advice = "Fetch the file another way and give its path in place of 'yunet'"
     try:
         with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            graph = bytes(response.read(_MOST_BYTES))
+            graph = bytes(response.read(_MAX_DOWNLOAD_BYTES))
     except (OSError, HTTPException, ValueError) as error:
         raise ModelError(f"could not download {url}: {error}. {advice}") from error
-    if not _is_sound(graph):
+    if not _has_expected_hash(graph):
         raise ModelError(f"{url} does not have the expected SHA-256, {SHA256}. {advice}")
     try:
         cached.parent.mkdir(parents=True, exist_ok=True)
@@ -164,5 +168,5 @@ def fetch_yunet() -> bytes:
     return graph
 
 
-def _is_sound(graph: bytes) -> bool:
+def _has_expected_hash(graph: bytes) -> bool:
     return hashlib.sha256(graph).hexdigest() == SHA256

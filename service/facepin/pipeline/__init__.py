@@ -1,1 +1,1 @@
-"""From an image and options to a result: the one path that every interface takes."""
+"""The steps from an image and options to a result. Every interface runs this same code."""

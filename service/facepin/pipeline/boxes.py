@@ -1,4 +1,4 @@
-"""Boxes as people write them, turned into pixel corners."""
+"""Parsing the box formats that callers use, and converting them to corners in pixels."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,19 +25,22 @@ BOX_KEYS: dict[tuple[str, ...], BoxFormat] = {
     ("cx", "cy", "w", "h"): "cxcywh",
 }
 _SEPARATORS = re.compile(r"[,;\s]+")
-# No face lies within so few pixels of the corner, and none reaches so many images beyond it.
-_PIXELS_ABOVE = 2
-_RELATIVE_BELOW = 8
+# These catch boxes in the wrong units. A box in pixels has a coordinate of at least 2, and a
+# relative box has none over 8.
+_MIN_PIXEL_EXTENT = 2
+_MAX_RELATIVE_EXTENT = 8
 
 
 @dataclass(slots=True)
 class WrittenBox:
+    """A box as the caller wrote it, before its format and units are applied."""
+
     values: tuple[float, ...]
-    format: BoxFormat | None = None  # Known where the values had names.
+    format: BoxFormat | None = None  # Set if the values had keys, which then imply the format.
 
 
 def read_boxes(written: object) -> list[WrittenBox]:
-    """A list of boxes, or a single one. A box is four numbers: listed, named or as text."""
+    """Parse one box or a list of them. A box is four numbers in a list, a dict or a string."""
     if isinstance(written, np.ndarray):
         written = written.tolist()
     if isinstance(written, (str, dict)):
@@ -76,22 +79,23 @@ def pixel_corners(
     boxes: Sequence[WrittenBox], box_format: BoxFormat, units: BoxUnits, width: int, height: int
 ) -> Array:
     """x1, y1, x2, y2 of each box, in pixels of an image of this size."""
-    across, down = (width, height) if units == "relative" else (1, 1)
+    x_scale, y_scale = (width, height) if units == "relative" else (1, 1)
     corners = []
     for index, box in enumerate(boxes):
         if mistake := _mistaken_units(box.values, units, min(width, height)):
             values = ", ".join(f"{value:g}" for value in box.values)
             raise BoxError(f"box {index} ({values}) in the {width} x {height} image {mistake}")
         x1, y1, x2, y2 = corners_of(box.values, box.format or box_format)
-        corners.append((x1 * across, y1 * down, x2 * across, y2 * down))
+        corners.append((x1 * x_scale, y1 * y_scale, x2 * x_scale, y2 * y_scale))
     return np.array(corners, np.float64).reshape(-1, 4)
 
 
 def _mistaken_units(values: tuple[float, ...], units: BoxUnits, side: int) -> str | None:
-    reach = max(map(abs, values))
-    if units == "pixels" and 0 < reach < _PIXELS_ABOVE and side > _RELATIVE_BELOW:
+    """The end of an error message if the values seem to be in the other units, or else None."""
+    extent = max(map(abs, values))
+    if units == "pixels" and 0 < extent < _MIN_PIXEL_EXTENT and side > _MAX_RELATIVE_EXTENT:
         return "looks relative to the image's size, but was sent as pixels: set box_units=relative"
-    if units == "relative" and _RELATIVE_BELOW < reach < np.inf:
+    if units == "relative" and _MAX_RELATIVE_EXTENT < extent < np.inf:
         return "looks like pixels, but box_units is relative"
     return None
 

@@ -1,4 +1,4 @@
-"""The options of a request: the same in every request form, and on the command line."""
+"""The options of a request, which HTTP, the command line and Python all validate here."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
@@ -21,14 +21,15 @@ from facepin.geometry import Floats
 from facepin.pipeline.boxes import BoxFormat, BoxUnits, WrittenBox, read_boxes
 from facepin.pipeline.result import INCLUDES, BoxList, PointList
 
+# The allowed values of `include` are only known at run time, so type checkers see a plain string.
 if TYPE_CHECKING:
-    Extra = str
+    IncludeName = str
 else:
-    Extra = Literal[tuple(INCLUDES)]
+    IncludeName = Literal[tuple(INCLUDES)]
 
 
 def _read_names(written: object) -> object:
-    """A list of names, in which any item may hold several with commas between them."""
+    """Split a string, or a list of strings, at commas and spaces, and drop repeated names."""
     items = [written] if isinstance(written, str) else written
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         return written
@@ -36,7 +37,7 @@ def _read_names(written: object) -> object:
 
 
 def _read_shapes(written: object) -> Floats:
-    """(faces, points, 2) from a list of faces, or from a single face."""
+    """Convert one face's points, or a list of faces, to float32 (faces, points, 2)."""
     if isinstance(written, list) and not written:
         return np.empty((0, 0, 2), np.float32)
     try:
@@ -51,7 +52,7 @@ def _read_shapes(written: object) -> Floats:
 
 Boxes = Annotated[list[WrittenBox], PlainValidator(read_boxes, list[BoxList])]
 Shapes = Annotated[Floats, PlainValidator(_read_shapes, list[PointList])]
-Extras = Annotated[tuple[Extra, ...], BeforeValidator(_read_names)]
+IncludeNames = Annotated[tuple[IncludeName, ...], BeforeValidator(_read_names)]
 
 
 class CommonOptions(BaseModel):
@@ -61,23 +62,26 @@ class CommonOptions(BaseModel):
     boxes: Boxes | None = Field(
         default=None,
         description="A box for each face. A box may also be an object with named corners, or with "
-        "x, y, width and height. Where nothing places the faces, they are detected",
+        "x, y, width and height. Without boxes or points, faces are detected",
     )
     box_format: BoxFormat = Field(default="xyxy", description="The order of a box's numbers")
     box_units: BoxUnits = Field(
         default="pixels", description="`relative` boxes are in fractions of the image's size"
     )
-    include: Extras = Field(default=(), description="More results for each face")
+    include: IncludeNames = Field(default=(), description="More results for each face")
     effort: Effort = Field(
         default="auto",
         description="`auto` tries again where a fit is doubtful; `best` runs the larger network on "
         "every face",
     )
     threshold: float = Field(
-        default=DEFAULT_THRESHOLD, ge=0.1, le=1, description="Detection: a face's least score"
+        default=DEFAULT_THRESHOLD,
+        ge=0.1,
+        le=1,
+        description="Detection: the minimum score of a face",
     )
     min_size: float | None = Field(
-        default=None, gt=0, description="Detection: a face's least size, in pixels"
+        default=None, gt=0, description="Detection: the minimum size of a face, in pixels"
     )
     max_faces: int | None = Field(
         default=None, ge=1, description="Detection: how many of the largest faces to keep"
@@ -100,14 +104,14 @@ class AlignOptions(CommonOptions):
     )
 
     @model_validator(mode="after")
-    def _one_start(self) -> Self:
+    def _check_single_start(self) -> Self:
         if self.previous is not None and self.five_points is not None:
             raise OptionError("give either previous or five_points, not both")
         return self
 
     @property
     def face_count(self) -> int | None:
-        """How many faces the caller places; None where they are to be found."""
+        """How many faces the caller gave boxes or points for, or None if they must be found."""
         for start in (self.previous, self.five_points, self.boxes):
             if start is not None:
                 return len(start)
@@ -121,7 +125,7 @@ class AlignOptions(CommonOptions):
 
 class TrackOptions(CommonOptions):
     detect_every: int = Field(default=10, ge=1, description="Frames between searches for faces")
-    min_score: float = Field(default=0.3, ge=0, le=1, description="Below it, a face is dropped")
+    min_score: float = Field(default=0.3, ge=0, le=1, description="Drop a face scoring below it")
     smooth: bool = Field(default=True, description="Smooth the points")
 
 
@@ -133,7 +137,7 @@ def parse_options(values: Mapping[str, object]) -> AlignOptions:
 
 
 def parse_as(kind: type[Options], values: Mapping[str, object]) -> Options:
-    """Unlike pydantic's own errors, those raised here do not repeat the input."""
+    """Validate options. Unlike pydantic's errors, these never quote a value, such as an image."""
     try:
         return kind.model_validate(values)
     except ValidationError as invalid:

@@ -1,4 +1,4 @@
-"""From an image and options to a result: the steps of every job in order, and what they cost."""
+"""The steps that turn an image and options into a result, and an estimate of their cost."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,13 +17,14 @@ from facepin.pipeline.locator import LazyImage, Locator, NoDetectorError, Stopwa
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.result import Alignment, describe_faces, describe_image
 
-# Costs are round figures for one core of a server. They only have to be right within a few times.
+# Rough costs on one core of a server. The service only schedules work by them, so they may be off
+# by a small factor.
 _SECONDS_PER_FACE = {"auto": 0.5e-3, "best": 1.5e-3}
 _SECONDS_PER_ROAMING_OBJECT = 30e-3
 _SMOOTHING_SECONDS_PER_FACE = 0.2e-3
 _RESAMPLING_SECONDS_PER_PIXEL = 10e-9
 _PROFILE_SECONDS_PER_PIXEL = 12e-9
-_RESULT_BYTES_PER_POINT = 500  # With every `include`, as objects and as JSON.
+_RESULT_BYTES_PER_POINT = 500  # With every `include`, counting Python objects and the JSON text.
 
 
 @dataclass(slots=True)
@@ -36,15 +37,15 @@ class Job:
     aligner: Aligner
     boxes: Array | None
     detector: Detector | None  # Set if faces may have to be detected.
-    colour: bool
-    faces: int = 0  # A search counts as one.
-    seconds: float = 0  # Of CPU time.
-    decoded_bytes: int = 0  # Its grey pixels and its result.
-    working_bytes: int = 0  # The most memory that it needs while it runs.
-    picture_pixels: int = 0
+    colour: bool  # Whether the image must also be decoded in RGB, for crops or a preview.
+    faces: int = 0  # Faces to align. Until the detector has run, one face is assumed.
+    seconds: float = 0  # Estimated CPU time.
+    decoded_bytes: int = 0  # Memory for the grey pixels and the result.
+    working_bytes: int = 0  # Peak memory while the job runs.
+    picture_pixels: int = 0  # Total pixels of the crops and previews to encode.
 
     def estimate(self, faces: int, tracked: int = 0) -> None:
-        """Set the cost, for `faces` to align and `tracked` ones to follow."""
+        """Estimate time and memory for aligning `faces` new faces and `tracked` tracked ones."""
         header, options, detector = self.header, self.options, self.detector
         pixels = header.width * header.height
         colour = self.colour or bool(detector and detector.needs_colour)
@@ -67,10 +68,10 @@ class Job:
         self.working_bytes = result_bytes + decoding_bytes + pixels * colour
 
     def add_pictures(self, pixels: int, kind: Format) -> None:
-        """Add the cost of crops or a preview that have so many pixels in all."""
+        """Add the cost of encoding crops or a preview with this many pixels in total."""
         self.seconds += pixels * (_RESAMPLING_SECONDS_PER_PIXEL + SECONDS_PER_PIXEL[kind])
         self.picture_pixels += pixels
-        # By then, the decoder's copies have gone.
+        # The decoder has freed its buffers before pictures are made, so those do not count here.
         held = self.decoded_bytes + 3 * self.header.width * self.header.height
         pictures = self.picture_pixels * BYTES_PER_PIXEL[kind]
         self.working_bytes = max(self.working_bytes, held + pictures)
@@ -78,10 +79,10 @@ class Job:
 
 @dataclass(slots=True)
 class Located:
-    """A job's result, with the image for pictures.
+    """A job's result, together with its image, from which crops and previews can be made.
 
-    Faces are aligned on a JPEG's own grey, which differs a little from grey made of its colours.
-    So the colours are decoded apart, and the points are the same with or without a picture.
+    Faces are aligned on a JPEG's luma channel, which differs slightly from grey computed from its
+    RGB. RGB is therefore decoded separately, so that asking for a picture never changes the points.
     """
 
     image: LazyImage
@@ -94,7 +95,7 @@ class Located:
         return self.image.pixels(colour=True)
 
     def crops(self, framing: Framing) -> Iterator[Crop]:
-        """Each face's crop, for which only the pixels that they show are decoded."""
+        """Yield each face's crop. Only the parts of the image that the crops show are decoded."""
         landmarks, header = self.fits.landmarks, self.image.header
         if len(landmarks):
             windows = framing.windows(landmarks, header.width, header.height)
@@ -104,7 +105,10 @@ class Located:
 
 
 class Pipeline:
-    """Loaded models, of which the first is the default, and limits. Threads may share it."""
+    """The loaded models, the detector and the limits. The first model is the default.
+
+    Threads may share a pipeline.
+    """
 
     def __init__(
         self,
@@ -126,7 +130,7 @@ class Pipeline:
         return self.locate(self.prepare(image, options)).result
 
     def prepare(self, image: bytes | Pixels, options: AlignOptions, *, colour: bool = False) -> Job:
-        """The quick part, which decodes nothing.
+        """Validate a request and estimate its cost. This reads only the header, so it is quick.
 
         Args:
             image: An image file's bytes, or a uint8 array, grey or RGB.
@@ -150,12 +154,12 @@ class Pipeline:
     def locate(
         self, job: Job, watch: Stopwatch | None = None, check: Check | None = None
     ) -> Located:
-        """The slow part: decode, detect, align, derive.
+        """Run a job: decode, detect, align, and compute the included results.
 
         Args:
             job: From `prepare`.
-            watch: Is told how long each step takes.
-            check: Is called between steps, and during detection. It raises to stop the work.
+            watch: Records how long each step takes.
+            check: Called between steps and during detection. It raises to cancel the job.
         """
         aligner, options = job.aligner, job.options
         image = LazyImage(job.data, job.header, self.limits, watch or Stopwatch(), check)

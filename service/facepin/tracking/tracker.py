@@ -1,4 +1,4 @@
-"""Tracking from Python."""
+"""The two interfaces to tracking: `Tracker` for Python, and `FramePipeline` for the service."""
 
 from dataclasses import dataclass, fields
 from operator import attrgetter
@@ -75,11 +75,11 @@ class Tracker:
         self._tracks = Tracks(Locator(aligner, detector, options), options)
 
     def update(self, frame: Pixels, boxes: ArrayLike | None = None) -> list[TrackedFace]:
-        """The faces in the next frame, by id.
+        """The faces in the next frame, sorted by id.
 
         Args:
             frame: A uint8 array, HxW grey or HxWx3 RGB.
-            boxes: x1, y1, x2, y2 of faces. They stand in for the detector on this frame.
+            boxes: x1, y1, x2, y2 of faces. They replace detection in this frame.
         """
         frame = checked_image(frame)[..., :3]
         ids, fits = self._tracks.advance(LazyImage(frame, header_of(frame)), boxes)
@@ -87,6 +87,7 @@ class Tracker:
 
 
 def tracked_faces(ids: list[int], fits: Fits) -> list[TrackedFace]:
+    """Combine each fit with its track's id."""
     return [
         TrackedFace(*_face_values(face), id=key)
         for key, face in zip(ids, fits.faces(), strict=True)
@@ -94,7 +95,10 @@ def tracked_faces(ids: list[int], fits: Fits) -> list[TrackedFace]:
 
 
 class FramePipeline:
-    """Has the two calls of `Pipeline`. Give it the frames in order, from one thread at a time."""
+    """Tracks one video through `Pipeline`'s interface, for the HTTP stream and `facepin track`.
+
+    Give it the frames in order, from one thread at a time.
+    """
 
     def __init__(self, pipeline: Pipeline, options: TrackOptions) -> None:
         self._pipeline = pipeline
@@ -105,11 +109,11 @@ class FramePipeline:
         self._tracks = Tracks(self._locator, options)
 
     def prepare(self, image: bytes | Pixels, boxes: list[WrittenBox] | None = None) -> Job:
-        """`boxes` stand in for the detector on this frame."""
+        """Validate a frame and estimate its cost. `boxes` replace detection in this frame."""
         options = self._options.model_copy(update={"boxes": boxes}) if boxes else self._options
         job = self._pipeline.prepare(image, options)
         if boxes is None:
-            # A face may be lost in any frame, which starts a search at once.
+            # Count detection in every frame's cost, because losing a face triggers it at once.
             job.boxes, job.detector = None, self._locator.search_detector
         job.estimate(len(boxes) if boxes else 1, tracked=len(self._tracks))
         if self._tracks.frame == 0:
