@@ -11,7 +11,7 @@ from facepin.io.pts import format_pts
 from facepin_trainer.datasets import ReadOptions, read_dataset
 from facepin_trainer.training.presets import settings_for
 from facepin_trainer.training.run import train
-from facepin_trainer.training.search import roams
+from facepin_trainer.training.search import needs_search
 from facepin_trainer.training.sources import TrainingSources
 from toy_data import HEIGHT, WIDTH, draw_leaves, trainer
 
@@ -61,9 +61,9 @@ def aligner(strewn, tmp_path_factory):
 
 
 def test_the_labels_show_whether_a_search_is_needed(strewn, tmp_path):
-    assert roams(strewn)
-    assert not roams(plates(tmp_path, 20, 0, strewn=False))
-    assert roams(replace(strewn, whole_image=False)), "they turn inside their own boxes"
+    assert needs_search(strewn)
+    assert not needs_search(plates(tmp_path, 20, 0, strewn=False))
+    assert needs_search(replace(strewn, whole_image=False)), "they turn inside their own boxes"
     assert not settings_for("ert", strewn, {"search": False}).search
 
 

@@ -12,9 +12,9 @@ from facepin.io.pts import format_pts
 from facepin.model.file import read_model
 from facepin_trainer.augment.augmenter import Augmenter
 from facepin_trainer.datasets import read_dataset
+from facepin_trainer.evaluation.metrics import summarise
 from facepin_trainer.settings import Settings
-from facepin_trainer.training import memory
-from facepin_trainer.training import run as training
+from facepin_trainer.training import feasibility, loop
 from facepin_trainer.training.presets import PRESETS
 from facepin_trainer.training.sources import TrainingSources
 from toy_data import draw_leaves, trainer
@@ -113,16 +113,16 @@ def test_an_interrupted_run_resumes_and_ends_with_the_same_model(
     leaves, tmp_path, capsys, monkeypatch
 ):
     train(capsys, leaves, tmp_path / "whole")
-    out, grow = tmp_path / "resumed.facepin", training.grow_cascade
+    out, train_stage = tmp_path / "resumed.facepin", loop._train_stage
     out.write_bytes(b"an older model")
 
-    def interrupted(*arguments):
-        stages = grow(*arguments)
-        yield from (next(stages), next(stages))
-        raise KeyboardInterrupt
+    def interrupted(model, *arguments):
+        if len(model.stages) == 2:
+            raise KeyboardInterrupt
+        return train_stage(model, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(training, "grow_cascade", interrupted)
+        patch.setattr(loop, "_train_stage", interrupted)
         assert trainer(capsys, "train", leaves, "--out", out, *SMALL)[0] == 130
     assert out.read_bytes() == b"an older model"
     assert "Resuming" not in train(capsys, leaves, out, "--seed", 1)
@@ -135,7 +135,7 @@ def test_training_stops_when_the_validation_error_does_not_fall(
 ):
     errors = {1: 0.5, 2: 0.2, 3: 0.3, 4: 0.25}
     monkeypatch.setattr(
-        training.Validator, "mean_error", lambda _, model: errors[len(model.stages)]
+        loop.Validator, "measure", lambda _, model: summarise(np.array([errors[len(model.stages)]]))
     )
     train(capsys, leaves, tmp_path / "m", "--stages", 9, "--patience", 2)
     assert len(read_model(tmp_path / "m").stages) == 2
@@ -182,7 +182,7 @@ def test_an_impossible_run_is_refused_before_it_starts(flags, cause, leaves, tmp
 def test_a_run_that_would_not_fit_in_memory_is_refused_with_advice(
     leaves, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 2e9)
+    monkeypatch.setattr(feasibility, "available_bytes", lambda: 2e9)
     status, _, err = trainer(capsys, "train", leaves, "--out", tmp_path / "m", "--views", 50000)
     assert status == 1 and "lower --resolution, --views" in err
 

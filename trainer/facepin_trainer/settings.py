@@ -11,7 +11,11 @@ Radius = Annotated[float, Field(gt=0, le=1)]
 
 
 class Settings(BaseModel):
-    """Lengths are in box sides. Presets start from these defaults."""
+    """Lengths are in units of the box's side. A preset overrides some of these defaults.
+
+    A view is one randomly augmented copy of a training image. A probe is a pixel that a stage reads
+    at an offset from a landmark. The docstrings of the fields are also the text of `train --help`.
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
@@ -31,54 +35,54 @@ class Settings(BaseModel):
     trees: int = Field(612, ge=1, le=20000)
     """Trees in a stage."""
     depth: int = Field(4, ge=1, le=MAX_DEPTH)
-    """Levels of tests in a tree."""
+    """Levels of splits in a tree."""
     first_components: int = Field(31, ge=0)
-    """Principal components kept of the first stage's updates; 0 keeps every coordinate."""
+    """Principal components in a leaf, in the first two thirds of the stages; 0 keeps all."""
     components: int = Field(63, ge=0)
-    """The same for the last third of the stages. Leaves grow in steps at 31, 63, 95 and so on."""
+    """Principal components in a leaf, in the last third. 31, 63, 95 and so on waste no bytes."""
     starts: int = Field(1, ge=1, le=MAX_STARTS)
     """The model runs its first stages from this many shifted starts, and merges the results."""
     start_stages: int = Field(3, ge=1)
-    """How many stages those starts run apart."""
+    """How many stages run on each start separately, before the results are merged."""
 
     splits: Literal["point", "shape"] = "point"
-    """A tree's tests reduce the error of one landmark, or of the whole shape."""
+    """A tree's splits reduce the error of one landmark, or of the whole shape."""
     probes: int = Field(16, ge=GROUP_STEP, le=1024, multiple_of=GROUP_STEP)
-    """Pixels in a group, from which a tree's tests choose. Shape splits have a single group."""
+    """Pixels in a group, from which a tree's splits choose. Shape splits have a single group."""
     groups: int = Field(0, ge=0, le=1000)
     """Groups of probes in a stage, each for one landmark; 0 is one for every landmark."""
     local_probes: bool = True
-    """A group's probes lie around its own landmark, rather than around any."""
+    """A group's probes lie around its own landmark, rather than around random ones."""
     first_radius: Radius = 0.26
     """How far probes lie from their landmark in the first stage."""
     last_radius: Radius = 0.06
-    """The same in the last stage; it shrinks geometrically."""
+    """The radius of the probes in the last stage. It shrinks geometrically from the first."""
     normalise_contrast: bool = True
-    """Even out the brightness and contrast of each group."""
+    """Normalise the brightness and contrast of each group of probes."""
     candidates: int = Field(160, ge=1, le=4096)
-    """Random tests tried at each node; point splits round it up to a multiple of 16."""
+    """Random splits tried at each node; point splits round it up to a multiple of 16."""
     refine_thresholds: bool = True
-    """Point splits: give the winning test the best of all thresholds."""
+    """Point splits: search all thresholds for the best pair of probes."""
     pair_prior: float = Field(0.1, ge=0)
-    """Shape splits: a pair is drawn with weight exp(-distance / this); 0 is uniform."""
+    """Shape splits: a pair of probes is drawn with weight exp(-distance / this); 0 is uniform."""
     tree_share: Share = 1.0
-    """Point splits: each tree chooses its tests on its own draw of this share of the samples."""
+    """Point splits: each tree grows on a bootstrap sample of this share of the samples."""
     tree_samples: int = Field(28000, ge=2)
-    """The most samples in that draw."""
+    """Point splits: the maximum size of a tree's bootstrap sample."""
 
     shrinkage: float = Field(0.12, gt=0, le=1)
-    """ert: the share of its fit that each tree keeps."""
+    """ert: the learning rate, by which the leaves of each tree are multiplied."""
     averaged_trees: int = Field(1, ge=1, le=100)
     """ert: fit this many trees to the same residual and average them."""
     ridge: float = Field(40.0, gt=0)
-    """The penalty of the global regression, as a number of images that pull a leaf to 0."""
+    """The global regression's L2 penalty, as a number of images that pull each leaf towards 0."""
     ridge_passes: int = Field(0, ge=0, le=100)
     """Passes of the global regression; with 0, the trees keep their own leaves."""
     robustness: Share = 1.0
-    """Samples weigh error ** -this: 0 is least squares, and 1 minimises the mean distance."""
+    """A sample's weight is error ** -this: 0 is least squares; 1 minimises the mean distance."""
 
     views: int = Field(14, ge=1, le=100000)
-    """Views of each image in a stage."""
+    """Augmented views of each image in a stage."""
     view_starts: int = Field(2, ge=1, le=1000)
     """Boxes and start shapes for each view."""
     fresh_views: bool = True
@@ -92,7 +96,7 @@ class Settings(BaseModel):
     rotation: float = Field(10.0, ge=0, le=180)
     """The standard deviation of a view's rotation, in degrees."""
     deformation: float = Field(0.6, ge=0, le=2)
-    """Warp views along the shapes' main variations, such as yaw, by this many deviations."""
+    """Warp views along the shapes' principal components, by this many standard deviations."""
     rare_shapes: float = Field(1.0, ge=0, le=4)
     """Draw an image in proportion to its shape's distance from the mean, to this power."""
     occlusion: Share = 0.2
@@ -104,16 +108,16 @@ class Settings(BaseModel):
     box_jitter: float = Field(0.04, ge=0, le=0.5)
     """The standard deviation of a box's shift and of the log of its size."""
     detector_boxes: Share = 0.3
-    """The share of boxes drawn from the range of face detectors instead of near the given one."""
+    """The share of boxes that imitate a face detector's, instead of jittering the labelled box."""
     forehead_boxes: Share = 0.0
-    """The share of those that are centred higher still, as YuNet's and RetinaFace's are."""
+    """The share of detector boxes that include the forehead, as YuNet's and RetinaFace's do."""
 
     search: bool = False
-    """The model searches its box or image for the object. On where the labels show it roaming."""
+    """Search the box or image for the object. On by default if its place or angle varies much."""
     good_error: float = Field(0.035, gt=0, le=1)
     """The score is the probability of a mean error under this share of the shape's diagonal."""
     judge_trees: int = Field(68, ge=1, le=5000)
-    """Trees that score a fit."""
+    """Trees in the confidence head, which gives a fit's score."""
     point_judge_trees: int = Field(2, ge=0, le=100)
     """Trees for each landmark that score the points; 0 leaves point scores out."""
 
@@ -124,7 +128,7 @@ class Settings(BaseModel):
     large_samples: int = Field(0, ge=0)
     """Views that a second, larger network trains on, for doubtful fits; 0 leaves it out."""
     large_width: int = Field(48, ge=8, le=256, multiple_of=8)
-    """The width of that network."""
+    """The width of the larger network."""
     retry_below: Share = 0.95
     """A face model with a network tries again where its first fit scores less than this."""
     extra_share: float = Field(0.31, gt=0, lt=1)
@@ -136,7 +140,7 @@ class Settings(BaseModel):
         return 1 if self.splits == "shape" else min(self.groups or points, self.trees)
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.method == "lbf" and self.splits == "shape":
             raise ValueError("lbf's forests split on one landmark: splits must be 'point'")
         if self.trees % self.averaged_trees:
@@ -150,6 +154,7 @@ class Settings(BaseModel):
         return self
 
 
+# Overrides that turn off every change to the images. They leave `box_jitter` and `mirror` alone.
 NO_AUGMENTATION = dict.fromkeys(
     (
         *("rotation", "deformation", "rare_shapes", "occlusion"),

@@ -1,4 +1,4 @@
-"""A TOML file of training settings, whose table `card` is for the model's card."""
+"""Reads a `--config` file: training settings in TOML, with a table `card` for the model card."""
 
 import tomllib
 from pathlib import Path
@@ -22,7 +22,7 @@ class Terms(BaseModel):
 
 
 def take_terms(config: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Removes the card's table from what was read from `path`, and returns it."""
+    """Removes the table `card` from `config` and returns it, validated. `path` is for errors."""
     try:
         return Terms.model_validate(config.pop("card", {})).model_dump(exclude_unset=True)
     except ValidationError as error:
@@ -36,11 +36,11 @@ def read_config(path: Path) -> dict[str, Any]:
         values = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
         raise OptionError(f"{path} is not TOML in UTF-8: {error}") from None
-    return _plainly_named(values)
+    return _normalise_keys(values)
 
 
-def _plainly_named(table: dict[str, Any]) -> dict[str, Any]:
+def _normalise_keys(table: dict[str, Any]) -> dict[str, Any]:
     return {
-        name.lower().replace("-", "_"): _plainly_named(value) if isinstance(value, dict) else value
+        name.lower().replace("-", "_"): _normalise_keys(value) if isinstance(value, dict) else value
         for name, value in table.items()
     }

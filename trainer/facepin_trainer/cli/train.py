@@ -1,6 +1,7 @@
 """facepin-trainer train"""
 
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -8,40 +9,25 @@ from facepin.errors import OptionError
 from facepin_trainer.cli.config import Terms, read_config, take_terms
 from facepin_trainer.cli.data_options import add_data_arguments, read_data
 from facepin_trainer.settings import Settings
-from facepin_trainer.training.presets import PRESETS, checked, settings_for
+from facepin_trainer.training.presets import PRESETS, settings_for, validate_settings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_data_arguments(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the model file")
+    add_path = partial(parser.add_argument, type=Path, metavar="FILE")
+    add_data = partial(parser.add_argument, type=Path, metavar="DATA", nargs="+")
+    add_path("--out", required=True, help="the model file")
     parser.add_argument("--preset", choices=PRESETS, type=str.lower, help="default: ert")
-    parser.add_argument(
-        "--config", type=Path, metavar="FILE", help="a TOML file of settings; flags override it"
-    )
-    parser.add_argument(
-        "--extra-data",
-        type=Path,
-        nargs="+",
-        metavar="DATA",
-        help="more labelled data, in any convention, for a start network to learn features from",
-    )
-    parser.add_argument(
+    add_path("--config", help="a TOML file of settings; flags override it")
+    add_data("--extra-data", help="more labelled data, in any convention, for a start network")
+    add_path(
         "--start-from",
-        type=Path,
         metavar="FOLDER",
-        help="train on from the networks in a checkpoint that --keep-checkpoint left",
+        help="continue training the networks in a checkpoint that --keep-checkpoint kept",
     )
-    parser.add_argument(
-        "--test",
-        type=Path,
-        nargs="+",
-        metavar="DATA",
-        help="measure the finished model on this data, for its card; nothing is learnt from it",
-    )
-    parser.add_argument(
+    add_data("--test", help="data to measure the finished model on, for its card; never trained on")
+    add_path(
         "--emphasise",
-        type=Path,
-        metavar="FILE",
         help="a table whose first column names images that the trees see three times as often",
     )
     parser.add_argument(
@@ -72,7 +58,8 @@ def run(args: Namespace) -> int:
     terms = take_terms(chosen, args.config)
     terms |= {name: flags[name] for name in Terms.model_fields if name in flags}
     chosen |= {name: flags[name] for name in Settings.model_fields if name in flags}
-    checked(PRESETS[preset] | chosen)
+    # Bad settings are refused before the slow imports and before any data is read.
+    validate_settings(PRESETS[preset] | chosen)
 
     from facepin.io.tables import read_rows
     from facepin_trainer.augment.corpus import is_corpus

@@ -1,1 +1,1 @@
-"""Turning labelled images into a model."""
+"""Trains a landmark model from labelled images. `run.train` is the entry point."""

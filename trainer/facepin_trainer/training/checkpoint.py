@@ -1,4 +1,4 @@
-"""What an interrupted run leaves behind: the model so far, and never an image."""
+"""Saves a run's progress, so that it can resume. A checkpoint holds weights, and never images."""
 
 import hashlib
 from collections.abc import Sequence
@@ -11,52 +11,53 @@ from facepin.model.file import read_model, write_model
 from facepin_trainer.augment.crop_cache import CropCache
 from facepin_trainer.settings import Settings
 
-# All that changes what a network learns, apart from its width and its number of samples.
+# The settings that affect a network's weights, besides its width and its number of samples.
 _NETWORK_SETTINGS = {"seed", "mirror", "network_roll", "forehead_boxes", "extra_share"}
+# The settings that only apply once the stages are trained, so changing them keeps the checkpoint.
 _SCORING_SETTINGS = {"judge_trees", "point_judge_trees", "retry_below"}
-_MOST_CROPS_HASHED = 5000
+_MAX_HASHED_CROPS = 5000
 
 
 class NetworkRun(NamedTuple):
+    """The size of one start network to train, and the file that its progress is saved to."""
+
     width: int
     samples: int
     is_large: bool
     checkpoint: Path
     start: Path | None
-    """Another run's checkpoint, whose weights this one starts from."""
+    """The checkpoint file of an earlier run, which gives the initial weights."""
 
 
 class Checkpoint:
-    """Files are named after the data and settings, so that a changed run cannot resume wrongly.
+    """A run's checkpoint files: one for the stages trained so far, and one for each network.
 
-    `start_from` is the kept checkpoint folder of an earlier run, whose networks are trained on.
+    Each file's name contains a hash of the data and of the settings that affect it, so a run never
+    resumes from the files of a different one. `start_from` is the checkpoint folder of an earlier
+    run, whose networks give the initial weights.
     """
 
     def __init__(
-        self,
-        folder: Path,
-        caches: Sequence[CropCache],
-        settings: Settings,
-        start_from: Path | None = None,
+        self, folder: Path, caches: Sequence[CropCache], settings: Settings, start_from: Path | None
     ) -> None:
         data = hashlib.sha256()
         for cache in caches:
             for labels in (cache.shapes, cache.hidden, cache.emphasis):
                 data.update(labels.tobytes())
-            for crop in cache.crops[:: 1 + len(cache.crops) // _MOST_CROPS_HASHED, 0]:
+            for crop in cache.crops[:: 1 + len(cache.crops) // _MAX_HASHED_CROPS, 0]:
                 data.update(cache.pixels[crop["first"] :][: crop["width"] * crop["height"]].data)
 
-        def path(name: str, chosen: object) -> Path:
-            key = hashlib.sha256(data.digest() + str(chosen).encode()).hexdigest()[:16]
+        def path(name: str, inputs: object) -> Path:
+            key = hashlib.sha256(data.digest() + str(inputs).encode()).hexdigest()[:16]
             return folder / name.format(key)
 
         def network_run(width: int, samples: int, is_large: bool) -> NetworkRun | None:
             kind = f"{'large' if is_large else 'small'}-{width}"
             earlier = start_from.glob(f"{kind}-*.pt") if start_from else ()
             start = max(earlier, key=lambda file: file.stat().st_mtime, default=None)
-            shaping = settings.model_dump_json(include=_NETWORK_SETTINGS)
-            chosen = shaping, settings.detector_boxes > 0, samples, start and start.name
-            run = NetworkRun(width, samples, is_large, path(kind + "-{}.pt", chosen), start)
+            network_settings = settings.model_dump_json(include=_NETWORK_SETTINGS)
+            inputs = network_settings, settings.detector_boxes > 0, samples, start and start.name
+            run = NetworkRun(width, samples, is_large, path(kind + "-{}.pt", inputs), start)
             return run if samples else None
 
         self.network = network_run(settings.network_width, settings.network_samples, False)
@@ -65,8 +66,8 @@ class Checkpoint:
         if start_from and not any(run.start for run in self._runs):
             raise OptionError(f"{start_from} holds no network of the width that this run trains")
         names = [run.checkpoint.name for run in self._runs]
-        growing = settings.model_dump_json(exclude=_SCORING_SETTINGS)
-        self._model_path = path("model-{}.facepin", (growing, names))
+        stage_settings = settings.model_dump_json(exclude=_SCORING_SETTINGS)
+        self._model_path = path("model-{}.facepin", (stage_settings, names))
         self._folder = folder
         folder.mkdir(exist_ok=True)
 

@@ -1,4 +1,4 @@
-"""What a run learns from, and loading it as crops."""
+"""A training run's inputs, and how they are split and loaded as crops."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -16,56 +16,54 @@ from facepin_trainer.augment.crop_cache import CropCache, box_frames, joined, lo
 from facepin_trainer.augment.data import TrainingData, emphasis_of
 from facepin_trainer.datasets import Dataset
 from facepin_trainer.settings import Settings
-from facepin_trainer.training.search import load_background, object_frames, roaming_retries
+from facepin_trainer.training.search import load_background, object_frames, search_grid
 from facepin_trainer.training.splitting import split
 
-# Labelled photos seldom show profiles, so a corpus supplies them.
+# Labelled photos rarely show profiles, so the trees also train on a corpus's faces beyond this yaw
+# in degrees. Those make up this share of the views, and number at most this many for each photo.
 _PROFILE_YAW, _PROFILE_SHARE, _PROFILES_PER_IMAGE = 55, 0.06, 1.5
 
 
-class Loaded(NamedTuple):
+class LoadedSources(NamedTuple):
     data: TrainingData
     extra: CropCache | None
+    """The extra data and the corpora, which the networks also train on."""
     held_out: Dataset | None
-    """The samples behind the held-out crops, where they come from a data set."""
+    """The held-out samples with their whole images; None when training on corpora alone."""
     search: Retries | None
+    """The grid of starts, if the model is to search for its object."""
 
 
 @dataclass(frozen=True)
 class TrainingSources:
     dataset: Dataset | None
-    """Checked data; None to learn from the corpora alone."""
+    """The labelled data, already checked; None to train on the corpora alone."""
     corpora: Collection[Path] = ()
-    """Folders from `synthesise`. Beside a data set, they are extra data and give profiles."""
+    """Folders that `synthesise` wrote. With a `dataset`, they join `extra` and give profiles."""
     extra: Dataset | None = None
     """Further data with the same points, which only the networks learn from."""
     emphasised: Collection[str] = ()
-    """Lower-case file names of images to draw more often."""
+    """The lower-case file names of images to sample more often."""
 
     @property
     def labels(self) -> Dataset:
-        """The data set or, for corpora alone, an empty one with their points."""
+        """The data set or, with only corpora, an empty one that describes their 68 points."""
         return self.dataset or Dataset([], IBUG68.point_names, IBUG68.mirror_pairs, scheme=IBUG68)
 
-    def load(self, settings: Settings, mirror_pairs: list[tuple[int, int]] | None) -> Loaded:
+    def load(self, settings: Settings, mirror_pairs: list[tuple[int, int]] | None) -> LoadedSources:
         labels, points = self.labels, len(self.labels.point_names)
         order = None if mirror_pairs is None else mirror_order(mirror_pairs, points)
-        extras = (
-            [_crops(self.extra, _frames(self.extra, order, settings), settings)]
-            if self.extra
-            else []
-        )
+        extras = [_load_crops(self.extra, order, settings)[1]] if self.extra else []
         if self.corpora:
             corpus, photos, yaws = self._corpus()
         if self.dataset is None:
             is_held = photos % 1000 < 1000 * settings.validation
             held_out = corpus.subset(is_held) if is_held.any() else None
             data = TrainingData(corpus.subset(~is_held), held_out, order, labels.scheme)
-            return Loaded(data, joined(extras) if extras else None, None, None)
+            return LoadedSources(data, joined(extras) if extras else None, None, None)
 
-        frames = _frames(labels, order, settings)
         emphasis = emphasis_of(labels, self.emphasised, shut_eyes=settings.rare_shapes > 0)
-        cache = _crops(labels, frames, settings)
+        frames, cache = _load_crops(labels, order, settings)
         trained, held = split(labels, settings.validation, settings.seed)
         unlabelled = np.isnan(cache.shapes[trained]).all(axis=0)
         if unlabelled.any():
@@ -77,21 +75,16 @@ class TrainingSources:
             training = _with_profiles(training, corpus.subset(yaws > _PROFILE_YAW))
         background = load_background(labels, frames, trained, training) if settings.search else None
         held_samples = [labels.samples[index] for index in held]
-        return Loaded(
-            TrainingData(
-                training,
-                cache.subset(held) if len(held) else None,
-                order,
-                labels.scheme,
-                background,
-            ),
+        held_out = cache.subset(held) if len(held) else None
+        return LoadedSources(
+            TrainingData(training, held_out, order, labels.scheme, background),
             joined(extras) if extras else None,
             replace(labels, samples=held_samples, all_points=None) if len(held) else None,
-            roaming_retries(labels, frames) if settings.search else None,
+            search_grid(labels, frames) if settings.search else None,
         )
 
     def _corpus(self) -> tuple[CropCache, Array, Array]:
-        """All corpora, with each picture's photo and yaw."""
+        """Joins the corpora. Also returns the number of each image's source photo, and its yaw."""
         if not self.labels.is_ibug68:
             raise OptionError(
                 "a corpus has iBUG's 68 face points, and the training data has others"
@@ -101,17 +94,18 @@ class TrainingSources:
         return joined([corpus_cache(each, self.emphasised) for each in corpora]), photos, yaws
 
 
-def _frames(dataset: Dataset, order: Array | None, settings: Settings) -> tuple[Array, Array]:
-    return object_frames(dataset, order) if settings.search else box_frames(dataset)
-
-
-def _crops(dataset: Dataset, frames: tuple[Array, Array], settings: Settings) -> CropCache:
+def _load_crops(
+    dataset: Dataset, mirror_order: Array | None, settings: Settings
+) -> tuple[tuple[Array, Array], CropCache]:
+    """Returns each sample's complex centre and side, and the crops that were cut there."""
+    frames = object_frames(dataset, mirror_order) if settings.search else box_frames(dataset)
     with_low_quality = bool(settings.low_quality or settings.network_samples)
-    return load_cache(dataset, frames, settings.resolution, with_low_quality)
+    return frames, load_cache(dataset, frames, settings.resolution, with_low_quality)
 
 
 def _with_profiles(photos: CropCache, profiles: CropCache) -> CropCache:
-    # The photos' labels seldom say what is hidden, and must not teach that nothing is.
+    # The labels of photos rarely mark occluded points. An unmarked point therefore counts as
+    # unknown (NaN), or the model would learn that occluded points are visible.
     photos = replace(photos, hidden=np.where(photos.hidden > 0, photos.hidden, np.nan))
     count = min(len(profiles.shapes), round(_PROFILES_PER_IMAGE * len(photos.shapes)))
     chosen = profiles.subset(np.linspace(0, len(profiles.shapes) - 1, count).astype(int))

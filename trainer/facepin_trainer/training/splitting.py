@@ -1,4 +1,7 @@
-"""Holding out samples that tell nothing about those that are trained on."""
+"""Splits a data set for validation, keeping related samples on the same side.
+
+Faces from one photo, and copies of one image, would otherwise make the validation error look low.
+"""
 
 import re
 from collections.abc import Hashable, Iterable, Iterator
@@ -12,20 +15,26 @@ from facepin.geometry import Array
 from facepin_trainer.checks.duplicates import image_identities, shape_twins
 from facepin_trainer.datasets import Dataset
 
+# What people and tools (Roboflow's "_jpg.rf.HASH" among them) add to the file name of a copy.
 _COPY_MARKS = re.compile(
     r"^(?:mirror(?:ed)?|flip(?:ped)?|copy of)[-_ ]"
     r"|[-_ ]{1,3}(?:mirror(?:ed)?|[hv]?flip(?:ped)?|copy(?: \d+)?|aug_?\d*)(?![a-z])"
     r"| ?\(\d+\)$"
     r"|_(?:jpe?g|png)\.rf\.\w+$"
 )
+# 300-W and similar sets name the faces of one photo PHOTO_1, PHOTO_2 and so on.
 _FACE_NUMBER = re.compile(r"_(?:\d|[1-9]\d)$")
-# A name that more images share than this is a series, as in specimen_1, and not a photo.
-_MOST_FACES = 30
-_MOST_FACES_OF_UNNUMBERED_PHOTO = 6
+# If more files than this share a prefix, they are a numbered series such as specimen_1 to
+# specimen_90, and not the faces of one photo. The limit is lower for a prefix without a digit.
+_MAX_FACES = 30
+_MAX_FACES_WITHOUT_DIGIT = 6
 
 
 def split(dataset: Dataset, fraction: float, seed: int) -> tuple[Array, Array]:
-    """Sorted indices to train on and to validate on. The latter is empty if all is one photo."""
+    """Returns the sorted indices of the training samples and of the validation samples.
+
+    There are no validation samples if `fraction` is 0, or if all samples are related.
+    """
     if not 0 <= fraction < 1:
         raise OptionError(f"the share to hold out must be from 0 to below 1, not {fraction}")
     group_of = groups(dataset)
@@ -44,38 +53,41 @@ def split(dataset: Dataset, fraction: float, seed: int) -> tuple[Array, Array]:
 
 
 def groups(dataset: Dataset) -> Array:
-    """A number for each sample, shared by the faces of one photo and by copies of it."""
+    """Returns a group number for each sample. Faces of one photo, and its copies, share one."""
     images = image_identities(dataset.samples)
     stems = [sample.image.stem.casefold() for sample in dataset.samples]
     originals = [_COPY_MARKS.sub("", stem) for stem in stems]
     photos = [_FACE_NUMBER.sub("", stem) for stem in originals]
-    most = max(2, len(set(images)) // 3)
+    max_group = max(2, len(set(images)) // 3)
 
-    def few(members: list[int], limit: int) -> bool:
-        return len({images[member] for member in members}) <= min(limit, most)
+    def is_small(members: list[int], limit: int) -> bool:
+        return len({images[member] for member in members}) <= min(limit, max_group)
 
-    together = list(_sharing(images))
-    together += [members for members in _sharing(originals) if few(members, _MOST_FACES)]
-    for members in _sharing(photos):
+    related = list(_equal_keys(images))
+    related += [members for members in _equal_keys(originals) if is_small(members, _MAX_FACES)]
+    for members in _equal_keys(photos):
         is_numbered = re.search(r"\d", photos[members[0]])
         faces = len({originals[member] for member in members})
-        limit = _MOST_FACES if is_numbered else _MOST_FACES_OF_UNNUMBERED_PHOTO
-        if faces <= limit and few(members, most):
-            together.append(members)
-    twins = _connect(shape_twins((dataset.all_points or dataset).shapes()), len(images))
-    together += [members for members in _sharing(twins.tolist()) if few(members, _MOST_FACES)]
-    links = [(members[0], member) for members in together for member in members[1:]]
-    return _connect(links, len(images))
+        limit = _MAX_FACES if is_numbered else _MAX_FACES_WITHOUT_DIGIT
+        if faces <= limit and is_small(members, max_group):
+            related.append(members)
+    same_shape = _components(shape_twins((dataset.all_points or dataset).shapes()), len(images))
+    related += [
+        members for members in _equal_keys(same_shape.tolist()) if is_small(members, _MAX_FACES)
+    ]
+    links = [(members[0], member) for members in related for member in members[1:]]
+    return _components(links, len(images))
 
 
-def _sharing(keys: Iterable[Hashable]) -> Iterator[list[int]]:
+def _equal_keys(keys: Iterable[Hashable]) -> Iterator[list[int]]:
+    """Yields the indices of each key that occurs more than once."""
     members: dict[Hashable, list[int]] = {}
     for index, key in enumerate(keys):
         members.setdefault(key, []).append(index)
     return (indices for indices in members.values() if len(indices) > 1)
 
 
-def _connect(links: list[tuple[int, int]], count: int) -> Array:
+def _components(links: list[tuple[int, int]], count: int) -> Array:
     ends = np.array(links, dtype=np.intp).reshape(-1, 2).T
     graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1])

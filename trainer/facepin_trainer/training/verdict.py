@@ -1,4 +1,4 @@
-"""How good a new model is, in plain words: against simply guessing the mean shape."""
+"""Grades a new model against always predicting the mean shape, and suggests how to improve it."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,15 +8,15 @@ import numpy as np
 from facepin.aligner import Aligner
 from facepin.errors import OptionError
 from facepin.geometry import as_complex, as_pairs
-from facepin.model.arrays import Model, Stage
+from facepin.model.arrays import Model
 from facepin_trainer.augment.crop_cache import box_frames
 from facepin_trainer.datasets import Dataset
 from facepin_trainer.evaluation.evaluate import evaluate
 from facepin_trainer.evaluation.metrics import Summary
 
-# The model's error, as a share of the mean shape's.
+# The highest error for each grade, as a fraction of the error of predicting the mean shape.
 _GOOD, _FAIR = 0.4, 0.7
-_POOR_ANYWAY = 0.15  # of the object's size
+_ALWAYS_POOR = 0.15  # A normalised error above this is poor, however badly the mean shape does.
 _FEW_IMAGES, _FEW_HELD_OUT = 200, 10
 
 
@@ -31,7 +31,9 @@ def verdict_on(model: Model, dataset: Dataset, held_out: Dataset | None) -> Verd
         return Verdict("No images were held out, so the model's error is unknown.", {})
     centres, sides = box_frames(dataset)
     mean = np.nanmean((as_complex(dataset.shapes()) - centres[:, None]) / sides[:, None], axis=0)
-    guessing = Model(model.card, as_pairs(mean), (_without_updates(model),))
+    # A model needs at least one stage. One whose basis is zero leaves the mean shape unchanged.
+    no_update = replace(model.stages[0], basis=np.zeros_like(model.stages[0].basis))
+    guessing = Model(model.card, as_pairs(mean), (no_update,))
     try:
         trained, guessed = evaluate(
             [Aligner(each, commercial_only=False) for each in (model, guessing)], held_out
@@ -41,7 +43,7 @@ def verdict_on(model: Model, dataset: Dataset, held_out: Dataset | None) -> Verd
     normaliser, summary = next(iter(trained.summaries.items()))
     baseline = guessed.summaries[normaliser].mean
     share = summary.mean / max(baseline, 1e-9)
-    if share > _FAIR or summary.mean > _POOR_ANYWAY:
+    if share > _FAIR or summary.mean > _ALWAYS_POOR:
         grade = "poor"
     else:
         grade = "fair" if share > _GOOD else "good"
@@ -55,11 +57,6 @@ def verdict_on(model: Model, dataset: Dataset, held_out: Dataset | None) -> Verd
     if grade != "good":
         lines += ["To improve it:", *(f"- {step}" for step in _advice(model, dataset, summary))]
     return Verdict("\n".join(lines), trained.summaries)
-
-
-def _without_updates(model: Model) -> Stage:
-    first = model.stages[0]
-    return replace(first, basis=np.zeros_like(first.basis))
 
 
 def _advice(model: Model, dataset: Dataset, summary: Summary) -> list[str]:
