@@ -18,10 +18,10 @@ import features
 import photos
 import serving
 import training
-from context import CURRENT, Release, Run
+from context import Interpreter, RunOptions
 from report import describe_machine
 
-# These may share the machine with other work. The timings need it to themselves.
+# The accuracy tables can run on a busy machine. The timing tables need an idle one.
 ACCURACY = {
     "errors": faces.errors,
     "hard-starts": faces.hard_starts,
@@ -36,7 +36,7 @@ TIMING = {
     "http": serving.throughput,
     "storm": serving.retry_storm,
     "start": serving.start_up,
-    "features": features.every_way,
+    "features": features.every_interface,
     "export": export.in_onnxruntime,
     "browser": export.in_browser,
 }
@@ -52,17 +52,16 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("data", type=folder, help="the folder that holds 300w/, aflw/ and the other data sets")
     add("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(GROUPS | TABLES)}")
-    add("--mediapipe", type=folder, metavar="PYTHON", help="that of the label extra's environment")
-    add("--earlier", type=folder, metavar="CHECKOUT", help="an earlier release, to compare with")
-    add("--labels", type=folder, help="what `facepin-trainer label --cropped` made of FairFace")
+    add("--mediapipe", type=folder, metavar="PYTHON", help="a Python that has the label extra")
+    add("--labels", type=folder, help="the output of `facepin-trainer label` for FairFace")
     add("--own", type=folder, nargs="+", default=[], help="folders with a train and a test part")
-    add("--validation", action="store_true", help="leave the test sets alone")
-    add("--most", type=int, metavar="N", help="a trial run, on so many images of each set")
+    add("--validation", action="store_true", help="use validation data instead of the test sets")
+    add("--most", type=int, metavar="N", help="a trial run, on N images of each set")
     add("--out", type=Path, default="benchmark-results", help="the folder to save the tables in")
     args = parser.parse_intermixed_args()
     if unknown := set(args.tables) - set(GROUPS | TABLES):
         parser.error(f"no table {min(unknown)}: choose from {', '.join(GROUPS | TABLES)}")
-    for path in filter(None, (args.data, args.mediapipe, args.earlier, args.labels, *args.own)):
+    for path in filter(None, (args.data, args.mediapipe, args.labels, *args.own)):
         if not path.exists():
             parser.error(f"{path} does not exist")
     return args
@@ -70,9 +69,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parse_arguments()
-    mediapipe = args.mediapipe and Release(CURRENT.root, args.mediapipe)
-    earlier = args.earlier and Release(args.earlier)
-    run = Run(args.data, args.validation, args.most, mediapipe, earlier, args.labels, args.own)
+    mediapipe = args.mediapipe and Interpreter(args.mediapipe)
+    run = RunOptions(args.data, args.validation, args.most, mediapipe, args.labels, args.own)
     names = [name for word in args.tables or TABLES for name in GROUPS.get(word, [word])]
     args.out.mkdir(parents=True, exist_ok=True)
     machine, failed = describe_machine(run), []
@@ -84,7 +82,7 @@ def main() -> int:
                 print(table, flush=True)
                 parts.append(table)
                 (args.out / f"{name}.md").write_text("\n".join(parts), "utf-8")
-        except Exception:  # The other tables are still worth having.
+        except Exception:  # One failed table must not stop the others.
             traceback.print_exc()
             failed.append(name)
         print(f"{name}: {time.perf_counter() - start:.0f} s", file=sys.stderr)

@@ -1,7 +1,7 @@
 """The calls that are timed, and the child process that makes them.
 
-Each library is imported where it is used: MediaPipe's environment has no dlib, ours has no
-MediaPipe, and an earlier release has only facepin's public names.
+Each library is imported inside the function that uses it, because this file runs in two
+environments: MediaPipe's has no dlib, and the main one has no MediaPipe.
 """
 
 import os
@@ -20,7 +20,11 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Contender:
-    """Only `call` is timed. `prepare` makes its arguments, and `read` its result into an array."""
+    """One library's way of doing a benchmarked task.
+
+    Only `call` is timed. `prepare` converts an input to the arguments of `call`, and `read`
+    converts its result to a number or an array.
+    """
 
     call: Callable[..., Any]
     read: Callable[[Any], Any] = len
@@ -28,12 +32,13 @@ class Contender:
     size_bytes: int = 0
 
 
-def fit(landmarks: Any, score: float | None = None) -> np.ndarray:
+def fit_record(landmarks: Any, score: float | None = None) -> np.ndarray:
     fields = [("landmarks", float, np.shape(landmarks)), ("score", float)]
     return np.array((landmarks, np.nan if score is None else score), fields)
 
 
-# These take an image and a start: {"boxes": ...}, {"previous": ...} or {"five_points": ...}.
+# The aligners' input is an image and keyword arguments that locate the face:
+# {"boxes": ...}, {"previous": ...} or {"five_points": ...}.
 
 
 def aligner(model: str | Path, **options: str) -> Contender:
@@ -43,7 +48,7 @@ def aligner(model: str | Path, **options: str) -> Contender:
     loaded.warm()
     return Contender(
         lambda image, start: loaded.align(image, **start),
-        lambda faces: fit(faces[0].landmarks, faces[0].score),
+        lambda faces: fit_record(faces[0].landmarks, faces[0].score),
         lambda image, start: (image, start | options),
         loaded.size_bytes,
     )
@@ -69,7 +74,7 @@ def onnx_graph(graph: bytes) -> Contender:
         return ["landmarks"], {"image": image, "boxes": np.float32([start["boxes"]])}
 
     session = open_session(graph)
-    return Contender(session.run, lambda outputs: fit(outputs[0][0]), prepare, len(graph))
+    return Contender(session.run, lambda outputs: fit_record(outputs[0][0]), prepare, len(graph))
 
 
 def dlib_predictor(model: Path) -> Contender:
@@ -77,14 +82,17 @@ def dlib_predictor(model: Path) -> Contender:
 
     return Contender(
         dlib.shape_predictor(str(model)),
-        lambda shape: fit([(point.x, point.y) for point in shape.parts()]),
+        lambda shape: fit_record([(point.x, point.y) for point in shape.parts()]),
         lambda image, start: (image, dlib.rectangle(*map(round, start["boxes"]))),
         model.stat().st_size,
     )
 
 
-def mediapipe_mesh(*, careful: bool) -> Contender:
-    """The mesh without its detector. If `careful`, the larger one, run again from its answer."""
+def mediapipe_mesh(*, attention: bool) -> Contender:
+    """MediaPipe's mesh, without its detector.
+
+    With `attention`, the larger mesh runs twice, the second time on a crop around its first result.
+    """
     import mediapipe
     from mediapipe.framework.formats.rect_pb2 import NormalizedRect
     from mediapipe.python.solution_base import SolutionBase
@@ -94,10 +102,10 @@ def mediapipe_mesh(*, careful: bool) -> Contender:
     from facepin_trainer.labelling.outline import as_drawn
     from facepin_trainer.labelling.views import Region
 
-    graph = SolutionBase(graph_config=MESH_GRAPH, side_inputs={"with_attention": careful})
+    graph = SolutionBase(graph_config=MESH_GRAPH, side_inputs={"with_attention": attention})
     mapping = read_mapping()
 
-    def look(image: np.ndarray, region: Region) -> tuple[np.ndarray, Any]:
+    def run_mesh(image: np.ndarray, region: Region) -> tuple[np.ndarray, Any]:
         size = np.array(image.shape[1::-1])
         (x, y), (width, height) = (region.centre + 0.5) / size, region.size / size
         place = NormalizedRect(
@@ -111,26 +119,28 @@ def mediapipe_mesh(*, careful: bool) -> Contender:
         return vertices * (width, height, width) - (0.5, 0.5, 0)
 
     def call(image: np.ndarray, region: Region) -> tuple[np.ndarray, Any]:
-        _, mesh = look(image, region)
-        if not careful or mesh is None:
+        _, mesh = run_mesh(image, region)
+        if not attention or mesh is None:
             return image, mesh
         points = in_pixels(image, mesh)[:, :2]
-        return look(image, Region.around(points, points[EYE_CORNERS]))
+        return run_mesh(image, Region.around(points, points[EYE_CORNERS]))
 
     def read(found: tuple[np.ndarray, Any]) -> np.ndarray:
         if found[1] is None:
-            return fit(np.full((68, 2), np.nan))
+            return fit_record(np.full((68, 2), np.nan))
         # The smaller mesh lacks only the irises, which the mapping does not use.
-        return fit(as_drawn(mapping.points(np.resize(in_pixels(*found), (VERTEX_COUNT, 3))))[:, :2])
+        return fit_record(
+            as_drawn(mapping.points(np.resize(in_pixels(*found), (VERTEX_COUNT, 3))))[:, :2]
+        )
 
     def prepare(image: np.ndarray, start: dict) -> tuple:
         return image, Region.around(np.reshape(start["boxes"], (2, 2)), np.array([[0, 0], [1, 0]]))
 
-    weights = f"modules/face_landmark/face_landmark{'_with_attention' * careful}.tflite"
+    weights = f"modules/face_landmark/face_landmark{'_with_attention' * attention}.tflite"
     return Contender(call, read, prepare, Path(mediapipe.__path__[0], weights).stat().st_size)
 
 
-# These take an RGB image, and their answer is the number of faces that they found.
+# The detectors' and trackers' input is an RGB image, and their result is the number of faces found.
 
 
 def detector(*source: str) -> Contender:
@@ -145,29 +155,16 @@ def face_finder(max_faces: int | None = 1) -> Contender:
     return Contender(partial(find_faces, max_faces=max_faces))
 
 
-def detector_and_aligner(source: str) -> Contender:
-    """The same job, for a release without `find_faces`."""
-    from facepin import Aligner, Detector
-
-    finder, model = Detector(source), Aligner()
-
-    def call(image: np.ndarray) -> list:
-        found = finder.detect(image, max_faces=1)
-        return model.align(image, found.boxes, five_points=found.five_points)
-
-    return Contender(call)
-
-
 def dlib_program(module: str, model: str) -> Contender:
     dlib = import_module(module)
     detect, predict = dlib.get_frontal_face_detector(), dlib.shape_predictor(model)
     return Contender(lambda image: [predict(image, box) for box in detect(image)])
 
 
-def tracker(*source: str) -> Contender:
+def tracker() -> Contender:
     from facepin import Aligner, Detector, Tracker
 
-    return Contender(Tracker(Aligner(), Detector(*source), max_faces=1).update)
+    return Contender(Tracker(Aligner(), Detector(), max_faces=1).update)
 
 
 def mediapipe_solution(*, still: bool) -> Contender:
@@ -177,7 +174,7 @@ def mediapipe_solution(*, still: bool) -> Contender:
     return Contender(solution.process, lambda found: len(found.multi_face_landmarks or []))
 
 
-# These take an RGB image and a face's landmarks.
+# The croppers' input is an RGB image and one face's landmarks.
 
 
 def arcface_crop() -> Contender:
@@ -196,19 +193,25 @@ def dlib_chip() -> Contender:
     return Contender(dlib.get_face_chip, prepare=prepare)
 
 
-class Child:
+class ContenderHost:
+    """Holds the contenders in the child process. race.py calls its methods through a pipe."""
+
     def __init__(self) -> None:
         self._loaded: dict[Any, tuple[Contender, list[tuple]]] = {}
 
     def load(self, name: Any, load: Callable[[], Contender], inputs: Sequence[tuple]) -> int:
         contender = load()
         self._loaded[name] = contender, [contender.prepare(*each) for each in inputs]
-        for arguments in self._loaded[name][1][:3]:  # A tracker compiles on its second frame.
+        # Warm up with three calls, because a tracker compiles its kernels on the second frame.
+        for arguments in self._loaded[name][1][:3]:
             contender.call(*arguments)
         return contender.size_bytes
 
     def run(self, name: Any) -> tuple[list[float], np.ndarray]:
-        """The results are read afterwards, so that reading them does not disturb the caches."""
+        """Returns the CPU seconds and the result of each call.
+
+        The results are converted after all the calls, so as not to evict the CPU's caches.
+        """
         contender, inputs = self._loaded[name]
         seconds, results = [], []
         for arguments in inputs:
@@ -222,8 +225,9 @@ class Child:
 
 
 if __name__ == "__main__":
-    child, answers = Child(), os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a library prints is no answer.
+    child, answers = ContenderHost(), os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    # The replies use the original stdout, so anything that a library prints goes to stderr.
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     while sys.stdin.buffer.peek(1):
         method, *arguments = pickle.load(sys.stdin.buffer)
         pickle.dump(getattr(child, method)(*arguments), answers)

@@ -1,4 +1,4 @@
-"""What a run measures, and on which data."""
+"""The options of a benchmark run, and the Python environments that it starts processes in."""
 
 import os
 import sys
@@ -10,42 +10,39 @@ from typing import TypeVar
 from peers import CACHE
 from servers import environment
 
+ROOT = Path(__file__).resolve().parents[1]
 Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Release:
-    """A checkout of facepin, and how to run it."""
+class Interpreter:
+    """A Python executable that runs this checkout, optionally with kernels limited to AVX2."""
 
-    root: Path
     python: Path = Path(sys.executable)
     avx2_only: bool = False
 
     def environment(self, **more: str) -> dict[str, str]:
-        packages = os.pathsep.join(str(self.root / part) for part in ("service", "trainer"))
+        packages = os.pathsep.join(str(ROOT / part) for part in ("service", "trainer"))
         if self.avx2_only:
             more |= {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": ""}
             more["NUMBA_CACHE_DIR"] = str(CACHE / "avx2-kernels")
         return environment({"PYTHONPATH": packages, **more})
 
 
-CURRENT = Release(Path(__file__).resolve().parents[1])
-CURRENT_ON_AVX2 = Release(CURRENT.root, avx2_only=True)
+MAIN_PYTHON = Interpreter()
+AVX2_PYTHON = Interpreter(avx2_only=True)
 
 
 @dataclass(frozen=True)
-class Run:
+class RunOptions:
+    """The command's options. Its `--help` explains them."""
+
     data: Path
     validation: bool = False
     most: int | None = None
-    mediapipe: Release | None = None
-    earlier: Release | None = None
+    mediapipe: Interpreter | None = None
     labels: Path | None = None
     own: list[Path] = field(default_factory=list)
-
-    @property
-    def releases(self) -> dict[str, Release]:
-        return {"facepin": CURRENT} | ({"earlier release": self.earlier} if self.earlier else {})
 
     @property
     def rounds(self) -> int:
@@ -70,9 +67,9 @@ class Run:
 
     @property
     def yunet(self) -> str:
-        """The file beside the data, or else the name by which facepin downloads it."""
+        """The path of a YuNet file in DATA/../models, or else the name that downloads one."""
         return str(next(self.data.parent.glob("models/*yunet*.onnx"), "yunet"))
 
     def some(self, items: Sequence[Item]) -> Sequence[Item]:
-        """All of them, or a few from throughout in a trial run."""
+        """Returns all the items, or in a trial run an evenly spaced sample of them."""
         return items[:: max(1, len(items) // self.most)][: self.most] if self.most else items

@@ -1,4 +1,4 @@
-"""How right the results are that follow from the landmarks: pose, visibility, eyes and quality."""
+"""The accuracy of the results derived from the landmarks: pose, visibility, eyes and quality."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 from scipy.stats import mannwhitneyu
 
 import contenders
-from context import CURRENT, Run
+from context import MAIN_PYTHON, RunOptions
 from facepin import Aligner, Detector, read_image
 from facepin.derived.eyes import SHUT_BELOW
 from facepin.derived.quality import SUGGESTED_LEAST
@@ -32,20 +32,21 @@ from facepin_trainer.datasets.dataset import bounds
 from inputs import read_aflw, starts
 from load import facepin_server
 from peers.faces import read_faces
-from race import Entry, race
+from race import RaceEntry, race
 from report import Row, percent, table
 
-# The face in a box, or else the largest that is detected, or else the whole picture.
+# Returns the result for the face in a given box. Without a box it takes the largest detected face,
+# and if none is detected it uses the whole image as the box.
 Describe = Callable[..., FaceResult]
 
-SUNGLASSES = (1511, 1034, 1477, 1607)  # in fairface/val
+SUNGLASSES = (1511, 1034, 1477, 1607)  # file numbers in fairface/val
 INCLUDES = ("pose", "eyes", "landmarks_3d", "quality", "point_scores", "pupils")
 RIGID = [27, 30, 33, 36, 39, 42, 45]  # the nose's bridge, tip and base, and the eyes' corners
-HELD_OUT = np.s_[4::5]  # of london's sitters, in name order; no model learns from them
+HELD_OUT = np.s_[4::5]  # Every fifth London photo, in name order, is in no model's training data.
 LONGEST_BLINK = 0.5  # seconds
 
 
-def accuracy(run: Run) -> Iterator[str]:
+def accuracy(run: RunOptions) -> Iterator[str]:
     pipeline = Pipeline([Aligner()], Detector())
     include = [name for name in INCLUDES if name in offered_includes(pipeline.default)]
 
@@ -79,12 +80,12 @@ def _share(data: str, measure: str, flags: Array) -> Row:
 
 
 def _column(faces: list[FaceResult], key: str) -> Array:
-    """A row for each face, with NaN for null."""
+    """Returns one result field as an array with a row for each face, and NaN for null."""
     values = [face[key] for face in faces]
     return np.array([[*one.values()] if isinstance(one, dict) else one for one in values], float)
 
 
-def _aflw(run: Run, describe: Describe, part: str) -> Iterator[Row]:
+def _aflw(run: RunOptions, describe: Describe, part: str) -> Iterator[Row]:
     name, (labelled, details) = f"aflw/{part}", read_aflw(run, run.data / "aflw" / part)
     faces = list(map(describe, labelled.images, labelled.boxes))
     away = np.isnan(labelled.shapes[..., 0])
@@ -97,7 +98,8 @@ def _aflw(run: Run, describe: Describe, part: str) -> Iterator[Row]:
     spans = np.linalg.norm(eyes[:, :, :3] - eyes[:, :, [3, 5, 4]], axis=-1)
     is_open = spans[..., 1:].mean(axis=-1) > 0.27 * spans[..., 0]
     yield _share(name, "Open eyes that read shut", ratios[is_open] < SHUT_BELOW)
-    if part != run.aflw.name:  # Few eyes are hidden, so they alone are counted on both parts.
+    # Hidden eyes are rare, so the rows above use both splits. The other rows use only one.
+    if part != run.aflw.name:
         return
 
     angles = np.array([[row[key] for key in ("pitch", "yaw", "roll")] for row in details], float)
@@ -114,7 +116,7 @@ def _aflw(run: Run, describe: Describe, part: str) -> Iterator[Row]:
         yield _row(name, f"AUC of the scores of points that are {title}", f"{auc:.3f}", len(unseen))
 
 
-def _shut_eyes(run: Run, describe: Describe) -> Iterator[Row]:
+def _shut_eyes(run: RunOptions, describe: Describe) -> Iterator[Row]:
     def ratios_of(paths: list[Path]) -> Array:
         return _column([describe(read_image(path).pixels) for path in paths], "eyes")[:, :2]
 
@@ -126,7 +128,7 @@ def _shut_eyes(run: Run, describe: Describe) -> Iterator[Row]:
     yield _share("fairface/val", "Eyes behind sunglasses that are null", np.isnan(ratios))
 
 
-def _london(run: Run, describe: Describe) -> Iterator[Row]:
+def _london(run: RunOptions, describe: Describe) -> Iterator[Row]:
     samples = sorted(read_dataset([run.data / "london"]).samples, key=lambda one: one.image.name)
     held_out = [one.image for one in samples if "composite" not in one.image.name][HELD_OUT]
     samples = run.some([one for one in samples if not (run.validation and one.image in held_out)])
@@ -135,7 +137,7 @@ def _london(run: Run, describe: Describe) -> Iterator[Row]:
     pitch = _column(faces, "pose")[:, 1]
     yield _row("london", "Mean pitch, degrees", f"{pitch.mean():+.1f}", len(pitch))
 
-    # The other sitters set what a level head looks like, and the models learn from them.
+    # Zero pitch was calibrated on the training photos, so the held-out ones are reported apart.
     unseen = np.array([run.validation or sample.image in held_out for sample in samples])
     name, count = "london, training" if run.validation else "london, held out", unseen.sum()
     yield _row(name, "Mean pitch, degrees", f"{pitch[unseen].mean():+.1f}", count)
@@ -159,19 +161,21 @@ def _london(run: Run, describe: Describe) -> Iterator[Row]:
     quality = _column(faces, "quality")
     passes = (quality[:, :4] >= [*SUGGESTED_LEAST.values()]).all(1) & ~(quality[:, 4:] == 1).any(1)
     yield _share("london", "Photos that pass every suggested quality threshold", passes)
-    spoilers = {
+    degradations = {
         ("eye_distance", "shrunk"): cv2.pyrDown,
         ("sharpness", "blurred"): lambda image: cv2.GaussianBlur(image, (0, 0), 2),
         ("brightness", "darkened"): lambda image: image // 2,
         ("inside", "cut"): lambda image: image[:, : image.shape[1] * 3 // 5],
     }
-    for (key, how), spoil in spoilers.items():
+    for (key, how), degrade in degradations.items():
         pairs = zip(images[::4], faces[::4], strict=True)
-        falls = [describe(spoil(one))["quality"][key] < face["quality"][key] for one, face in pairs]
+        falls = [
+            describe(degrade(one))["quality"][key] < face["quality"][key] for one, face in pairs
+        ]
         yield _share("london", f"Photos whose `{key}` falls when they are {how}", falls)
 
 
-def _cost(run: Run, include: list[str]) -> Iterator[Row]:
+def _cost(run: RunOptions, include: list[str]) -> Iterator[Row]:
     faces = read_faces(run.ibug, choose=run.some)
     inputs = starts(faces.images, boxes=faces.boxes)
     loaders = {
@@ -179,9 +183,9 @@ def _cost(run: Run, include: list[str]) -> Iterator[Row]:
         "plain": contenders.pipeline,
         "full": partial(contenders.pipeline, *include),
     }
-    outcomes = race({name: Entry(load, inputs) for name, load in loaders.items()}, run.rounds)
+    outcomes = race({name: RaceEntry(load, inputs) for name, load in loaders.items()}, run.rounds)
     alone, plain, full = (outcome.seconds for outcome in outcomes.values())
-    measure = "Time that all these results add, in alignments"
+    measure = "Overhead of all these results, relative to one fit"
     yield _row("300-W", measure, f"{(full - plain) / alone:.2f}", len(inputs))
 
 
@@ -208,20 +212,20 @@ def _videos(folder: Path) -> Iterator[Row]:
 
 
 def _tracked(video: Path) -> list[dict]:
-    command = [CURRENT.python, "-m", "facepin", "track", video, "--include=eyes,landmarks_3d"]
-    done = subprocess.run(command, env=CURRENT.environment(), capture_output=True, check=True)
+    command = [MAIN_PYTHON.python, "-m", "facepin", "track", video, "--include=eyes,landmarks_3d"]
+    done = subprocess.run(command, env=MAIN_PYTHON.environment(), capture_output=True, check=True)
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def _streamed(video: Path) -> list[dict]:
-    """Every frame is sent without waiting for an answer."""
+    """Sends all the frames over a WebSocket without waiting, and returns their results."""
     frames = [(seconds, encode_image(pixels, "jpeg")) for seconds, pixels in Video(video)]
-    with facepin_server(CURRENT) as server, server.stream("include=eyes") as stream:
+    with facepin_server(MAIN_PYTHON) as server, server.stream("include=eyes") as stream:
         threading.Thread(target=lambda: [stream.send(jpeg) for _, jpeg in frames]).start()
         return [json.loads(stream.recv(60)) | {"time": seconds} for seconds, _ in frames]
 
 
 def _is_shut(frame: dict) -> bool:
-    """By the mean ratio of the eyes that can be seen."""
+    """Whether the mean aspect ratio of the first face's visible eyes is under the threshold."""
     ratios = _column(frame["faces"][:1], "eyes").ravel()[:2]
     return bool(np.isfinite(ratios).any() and np.nanmean(ratios) < SHUT_BELOW)

@@ -1,4 +1,4 @@
-"""How many faces the detector finds, and how many things it takes for faces, beside YuNet."""
+"""The detector's recall and false positives, compared with YuNet's."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from context import Run
+from context import RunOptions
 from facepin import Aligner, Detector, read_image
 from facepin.detection import DEFAULT_THRESHOLD
 from facepin.geometry import Array, Pixels, overlaps
@@ -26,10 +26,10 @@ from report import percent, table
 
 Figure = tuple[str, str]  # the measure, and its value
 
-LEAST_GROUP = 300
+LEAST_GROUP = 300  # FairFace groups with fewer faces are too noisy to rank.
 
 
-def against_yunet(run: Run) -> Iterator[str]:
+def against_yunet(run: RunOptions) -> Iterator[str]:
     rows = defaultdict(dict)
     for title, detector in (("facepin", Detector()), ("YuNet", Detector(run.yunet))):
         for part in (_wider, _aflw, _fairface):
@@ -49,7 +49,7 @@ def _read(path: Path, detector: Detector) -> Pixels:
     return read_image(path, colour=detector.needs_colour).pixels
 
 
-def _wider(run: Run, detector: Detector) -> Iterator[Figure]:
+def _wider(run: RunOptions, detector: Detector) -> Iterator[Figure]:
     labels = defaultdict(list)
     for row in read_csv(run.data / "wider/boxes.csv"):
         labels[row.pop("file")].append([float(value) for value in row.values()])
@@ -64,7 +64,7 @@ def _wider(run: Run, detector: Detector) -> Iterator[Figure]:
     reported = np.array(scores)[best_first] >= DEFAULT_THRESHOLD
     totals = np.concatenate([labels[name] for name in names])[:, 4:].sum(axis=0)
     for title, is_listed, total in zip(("easy", "medium"), lists, totals, strict=True):
-        # A face that is not on the list counts neither as found nor as a false alarm.
+        # As in WIDER's protocol, matches with faces outside this subset are ignored.
         hits = is_listed[is_listed | ~is_face]
         yield f"WIDER, {title}: average precision", f"{_average_precision(hits, total):.3f}"
         yield f"WIDER, {title}: faces found, %", f"{100 * is_listed[reported].sum() / total:.1f}"
@@ -72,7 +72,11 @@ def _wider(run: Run, detector: Detector) -> Iterator[Figure]:
 
 
 def _matches(boxes: Array, scores: Array, labels: Array) -> list[tuple[bool, bool, bool]]:
-    """For each box, whether it is the best for a labelled face, and that is easy, and medium."""
+    """Matches boxes to labelled faces, in falling order of score, and each face at most once.
+
+    Returns for each box whether it matched, and whether its face is in WIDER's easy subset and in
+    its medium subset.
+    """
     outcomes, shared = [(False, False, False)] * len(boxes), overlaps(boxes, labels[:, :4])
     taken = set()
     for index in np.argsort(scores)[::-1]:
@@ -84,12 +88,12 @@ def _matches(boxes: Array, scores: Array, labels: Array) -> list[tuple[bool, boo
 
 
 def _average_precision(hits: Array, total: float) -> float:
-    """The area under the best precision at each recall. `hits` are in falling order of score."""
+    """The area under the interpolated precision curve. `hits` are in falling order of score."""
     precision = hits.cumsum() / np.arange(1, len(hits) + 1)
     return np.maximum.accumulate(precision[::-1])[::-1][hits].sum() / total
 
 
-def _aflw(run: Run, detector: Detector) -> Iterator[Figure]:
+def _aflw(run: RunOptions, detector: Detector) -> Iterator[Figure]:
     (faces, details), aligner = read_aflw(run), Aligner()
     landmarks = np.full_like(faces.shapes, np.nan)
     for index, points in detect_labelled(detector, faces).items():
@@ -100,7 +104,7 @@ def _aflw(run: Run, detector: Detector) -> Iterator[Figure]:
             yield f"AFLW, yaw {yaw}: {title}, %", percent(flags[members])
 
 
-def _fairface(run: Run, detector: Detector) -> Iterator[Figure]:
+def _fairface(run: RunOptions, detector: Detector) -> Iterator[Figure]:
     rng, people, hits = np.random.default_rng(0), run.some(read_csv(run.fairface)), []
     paths = sorted((run.data / "wider").glob("*.jpg"))[:: 2 if run.validation else 1]
     scenes = [_read(path, detector) for path in run.some(paths)]

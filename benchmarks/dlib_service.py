@@ -26,19 +26,19 @@ detector, predictor = dlib.get_frontal_face_detector(), dlib.shape_predictor(sys
 app = FastAPI()
 
 
-class Faces(BaseModel):
+class DlibAnswer(BaseModel):
     faces: list[list[tuple[int, int]]]
 
 
 @app.post("/align")
-async def align(request: Request) -> Faces:
+async def align(request: Request) -> DlibAnswer:
     image = cv2.imdecode(np.frombuffer(await request.body(), np.uint8), cv2.IMREAD_GRAYSCALE)
     if image is None:
         raise HTTPException(422, "not an image")
     boxes = [map(int, box.split(",")) for box in request.query_params.getlist("box")]
     rectangles = [dlib.rectangle(*box) for box in boxes] or detector(image)
     shapes = [predictor(image, rectangle) for rectangle in rectangles]
-    return Faces(faces=[[(point.x, point.y) for point in shape.parts()] for shape in shapes])
+    return DlibAnswer(faces=[[(point.x, point.y) for point in shape.parts()] for shape in shapes])
 
 
 @app.get("/readyz")

@@ -1,4 +1,4 @@
-"""Exported models against facepin and dlib, and a frame's time in the browser."""
+"""The accuracy and speed of exported ONNX models, in onnxruntime and in a browser."""
 
 import statistics
 import tempfile
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import contenders
 from browsers import answers, chromium, served_example
-from context import Run
+from context import RunOptions
 from facepin import Aligner, Detector
 from facepin.model.bundled import bundled_names
 from facepin_trainer.evaluation import metrics
@@ -17,23 +17,23 @@ from facepin_trainer.export import export
 from inputs import starts
 from peers.dlib_peer import PUBLISHED
 from peers.faces import read_faces
-from race import Entry, race
+from race import RaceEntry, race
 from report import mean, percent, significant, table, times
 
 FRAMES = 100  # The browser optimises its code during the first few dozen.
 
 
-def in_onnxruntime(run: Run) -> Iterator[str]:
+def in_onnxruntime(run: RunOptions) -> Iterator[str]:
     faces = read_faces(run.ibug, choose=run.some)
     inputs, names, export_seconds = starts(faces.images, boxes=faces.boxes), bundled_names(), {}
-    own = race({name: Entry(partial(contenders.aligner, name), inputs) for name in names})
-    field = {"dlib": Entry(partial(contenders.dlib_predictor, PUBLISHED), inputs)}
+    own = race({name: RaceEntry(partial(contenders.aligner, name), inputs) for name in names})
+    entrants = {"dlib": RaceEntry(partial(contenders.dlib_predictor, PUBLISHED), inputs)}
     for name in names:
         start = time.process_time()
         graph = export(Aligner(name)).SerializeToString()
         export_seconds[name] = time.process_time() - start
-        field[name] = Entry(partial(contenders.onnx_graph, graph), inputs)
-    outcomes, rows = race(field, run.rounds), []
+        entrants[name] = RaceEntry(partial(contenders.onnx_graph, graph), inputs)
+    outcomes, rows = race(entrants, run.rounds), []
     for name in names:
         exported, row = outcomes[name], {"Model": name}
         for title, outcome in (("facepin's error", own[name]), ("The export's error", exported)):
@@ -52,7 +52,7 @@ def in_onnxruntime(run: Run) -> Iterator[str]:
     yield table("Exported models", rows, method)
 
 
-def in_browser(run: Run) -> Iterator[str]:
+def in_browser(run: RunOptions) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as temporary:
         folder, aligner = Path(temporary), Aligner()
         with served_example(folder, Detector(), aligner) as url, chromium(folder) as browser:

@@ -1,4 +1,4 @@
-"""Faces with boxes: how far off each model is, how fast, and how it copes with a poor start."""
+"""Alignment from given boxes: each model's error, speed and robustness to a poor start."""
 
 import platform
 import tempfile
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import contenders
-from context import CURRENT, CURRENT_ON_AVX2, Run
+from context import AVX2_PYTHON, MAIN_PYTHON, RunOptions
 from facepin import Aligner, Detector, five_points, read_image
 from facepin.geometry import Array
 from facepin.model.bundled import DEFAULT_MODEL, bundled_names
@@ -21,12 +21,12 @@ from facepin_trainer.importers import import_model
 from inputs import FAILURE, YAWS, box_errors, by_yaw, detect_labelled, read_aflw, starts, yaws_of
 from peers.dlib_peer import PUBLISHED
 from peers.faces import Faces, read_faces
-from race import Entry, race
+from race import RaceEntry, race
 from report import mean, percent, table, times
 
 NETWORK_MODELS = (DEFAULT_MODEL, "face68")
-DLIB, IMPORTED, EARLIER = "dlib's model", "dlib's model, imported", "face68, earlier release"
-SURE = 0.5
+DLIB, IMPORTED = "dlib's model", "dlib's model, imported"
+CONFIDENT_SCORE = 0.5
 
 
 @contextmanager
@@ -36,42 +36,45 @@ def imported_dlib() -> Iterator[Path]:
         yield path
 
 
-def entries(run: Run, faces: Faces, dlib_boxes: Array, imported: Path) -> dict[str, Entry]:
+def entries(
+    run: RunOptions, faces: Faces, dlib_boxes: Array, imported: Path
+) -> dict[str, RaceEntry]:
     ours, dlibs = (starts(faces.images, boxes=boxes) for boxes in (faces.boxes, dlib_boxes))
-    field = {}
+    entrants = {}
     for name in dict.fromkeys([*NETWORK_MODELS, *bundled_names()]):
-        field[name] = Entry(partial(contenders.aligner, name), ours)
+        entrants[name] = RaceEntry(partial(contenders.aligner, name), ours)
         if name in NETWORK_MODELS:
             best = partial(contenders.aligner, name, effort="best")
-            field[f"{name}, effort=best"] = Entry(best, ours)
-    field[IMPORTED] = Entry(partial(contenders.aligner, imported), dlibs)
-    field[DLIB] = Entry(partial(contenders.dlib_predictor, PUBLISHED), dlibs)
+            entrants[f"{name}, effort=best"] = RaceEntry(best, ours)
+    entrants[IMPORTED] = RaceEntry(partial(contenders.aligner, imported), dlibs)
+    entrants[DLIB] = RaceEntry(partial(contenders.dlib_predictor, PUBLISHED), dlibs)
     if run.mediapipe:
         colours = [read_image(path, colour=True).pixels for path in faces.paths]
-        for name, careful in (
+        for name, attention in (
             ("MediaPipe's mesh", False),
             ("MediaPipe's larger mesh, twice", True),
         ):
-            load = partial(contenders.mediapipe_mesh, careful=careful)
-            field[name] = Entry(load, starts(colours, boxes=faces.boxes), run.mediapipe)
-    for name in NETWORK_MODELS if run.earlier else ():
-        field[f"{name}, earlier release"] = replace(field[name], release=run.earlier)
-    return field
+            load = partial(contenders.mediapipe_mesh, attention=attention)
+            entrants[name] = RaceEntry(load, starts(colours, boxes=faces.boxes), run.mediapipe)
+    return entrants
 
 
-def as_dlib_draws(boxes: Array) -> Array:
-    """From tight boxes. The figures are the medians over 300-W's training faces."""
+def to_dlib_boxes(boxes: Array) -> Array:
+    """Converts tight boxes (N, 4) to the larger, higher squares that dlib's model expects.
+
+    The shift and the size are medians over 300-W's training faces.
+    """
     sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1, keepdims=True))
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2 - sides * (0, 0.106)
     return np.hstack([centres - 0.528 * sides, centres + 0.528 * sides])
 
 
-def errors(run: Run) -> Iterator[str]:
+def errors(run: RunOptions) -> Iterator[str]:
     (aflw, details), ibug = read_aflw(run), read_faces(run.ibug, choose=run.some)
     with imported_dlib() as imported:
-        on_aflw = race(entries(run, aflw, as_dlib_draws(aflw.boxes), imported))
-        field = entries(run, ibug, ibug.boxes, imported)
-    on_ibug = race({name: one for name, one in field.items() if name not in (DLIB, IMPORTED)})
+        on_aflw = race(entries(run, aflw, to_dlib_boxes(aflw.boxes), imported))
+        entrants = entries(run, ibug, ibug.boxes, imported)
+    on_ibug = race({name: one for name, one in entrants.items() if name not in (DLIB, IMPORTED)})
     groups, rows = by_yaw(yaws_of(details)), []
     for name, outcome in on_aflw.items():
         error = box_errors(outcome.landmarks, aflw)
@@ -94,25 +97,23 @@ def errors(run: Run) -> Iterator[str]:
     yield table("Error", rows, method)
 
 
-def speed(run: Run) -> Iterator[str]:
+def speed(run: RunOptions) -> Iterator[str]:
     faces = read_faces(run.ibug, choose=run.some)
     dlib_boxes = read_faces(run.ibug, "boxes-dlib.csv", choose=run.some).boxes
     with imported_dlib() as imported:
-        field = entries(run, faces, dlib_boxes, imported)
-        held = {
-            f"{name}, AVX2": replace(entry, release=CURRENT_ON_AVX2)
-            for name, entry in field.items()
-            if entry.release == CURRENT and name != DLIB and platform.machine() == "x86_64"
+        entrants = entries(run, faces, dlib_boxes, imported)
+        on_avx2 = {
+            f"{name}, AVX2": replace(entry, interpreter=AVX2_PYTHON)
+            for name, entry in entrants.items()
+            if entry.interpreter == MAIN_PYTHON and name != DLIB and platform.machine() == "x86_64"
         }
-        outcomes = race(field | held, run.rounds)
+        outcomes = race(entrants | on_avx2, run.rounds)
     rows = []
-    for name in field:
+    for name in entrants:
         outcome, dlib = outcomes[name], outcomes[DLIB].seconds
         row = {"Model": name, "Mean, µs": f"{outcome.seconds * 1e6:,.0f}"}
         row["Slowest face, µs"] = f"{outcome.slowest_seconds * 1e6:,.0f}"
         row["Speed against dlib's model"] = times(dlib / outcome.seconds)
-        if run.earlier:
-            row["Against the earlier face68"] = times(outcomes[EARLIER].seconds / outcome.seconds)
         if avx2 := outcomes.get(f"{name}, AVX2"):
             row["Mean with AVX2 kernels, µs"] = f"{avx2.seconds * 1e6:,.0f}"
             row["With those, against dlib's model"] = times(dlib / avx2.seconds)
@@ -125,7 +126,7 @@ def speed(run: Run) -> Iterator[str]:
     yield table("Speed", rows, method)
 
 
-def hard_starts(run: Run) -> Iterator[str]:
+def hard_starts(run: RunOptions) -> Iterator[str]:
     faces, details = read_aflw(run)
     yaws = yaws_of(details)
     profiles, others = (faces.select(np.flatnonzero(kind)) for kind in (yaws > 60, yaws < 45))
@@ -133,30 +134,28 @@ def hard_starts(run: Run) -> Iterator[str]:
         **{("over 60°", start): case for start, case in _from_points(run, profiles).items()},
         **{("under 45°", start): case for start, case in _from_poor_boxes(others).items()},
     }
-    models = {name: (name, CURRENT) for name in NETWORK_MODELS}
-    if run.earlier:
-        models[f"earlier {DEFAULT_MODEL}"] = DEFAULT_MODEL, run.earlier
     rows = []
     for (yaw, start), (truth, inputs) in cases.items():
         row = {"Start": start, "Yaw": yaw, "Faces": str(len(inputs))}
-        field = {
-            title: Entry(partial(contenders.aligner, model), inputs, release)
-            for title, (model, release) in models.items()
+        entrants = {
+            name: RaceEntry(partial(contenders.aligner, name), inputs) for name in NETWORK_MODELS
         }
-        for title, outcome in race(field).items() if inputs else ():
+        for title, outcome in race(entrants).items() if inputs else ():
             is_right = box_errors(outcome.landmarks, truth) <= FAILURE
             row[f"{title}: right, %"] = percent(is_right)
-            row[f"{title}: wrong yet sure, %"] = percent(~is_right & (outcome.scores >= SURE))
+            row[f"{title}: failures that score {CONFIDENT_SCORE} or more, %"] = percent(
+                ~is_right & (outcome.scores >= CONFIDENT_SCORE)
+            )
         rows.append(row)
     method = f"""
         On AFLW. A fit is right if its error is at most {FAILURE} % of the square root of the true
-        box's area, and sure if it scores {SURE} or more. Every model gets the same starts.
+        box's area. Every model gets the same starts.
         `previous` is the answer of {DEFAULT_MODEL} from the box. A detector's five points exist
         only for the faces that it finds."""
     yield table("Hard starts", rows, method)
 
 
-def _from_points(run: Run, faces: Faces) -> dict[str, tuple[Faces, list]]:
+def _from_points(run: RunOptions, faces: Faces) -> dict[str, tuple[Faces, list]]:
     aligner, boxed = Aligner(), starts(faces.images, boxes=faces.boxes)
     answers = np.array([aligner.fit(image, **start).landmarks[0] for image, start in boxed])
     cases = {

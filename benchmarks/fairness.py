@@ -1,4 +1,4 @@
-"""Whether the models serve FairFace's groups alike, judged by model-made labels."""
+"""Differences between FairFace's demographic groups, measured against model-made labels."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 
 import contenders
-from context import Run
+from context import RunOptions
 from facepin.geometry import Array
 from facepin_trainer.evaluation import metrics
 from facepin_trainer.settings import Settings
 from faces import NETWORK_MODELS
 from inputs import read_csv, starts
 from peers.faces import read_faces
-from race import Entry, race
+from race import RaceEntry, race
 from report import Row, mean, paragraph, percent, table
 
 GOOD_ERROR = Settings.model_fields["good_error"].default
 
 
-def by_group(run: Run) -> Iterator[str]:
+def by_group(run: RunOptions) -> Iterator[str]:
     if not run.labels:
         yield paragraph("Fairness was not measured: it needs --labels.")
         return
@@ -34,10 +34,10 @@ def by_group(run: Run) -> Iterator[str]:
             groups[attribute.capitalize(), name] = values == name
 
     inputs = starts(faces.images, boxes=faces.boxes)
-    field = {name: Entry(partial(contenders.aligner, name), inputs) for name in NETWORK_MODELS}
-    for name in NETWORK_MODELS if run.earlier else ():
-        field[f"earlier {name}"] = Entry(field[name].load, inputs, run.earlier)
-    outcomes = race(field)
+    entrants = {
+        name: RaceEntry(partial(contenders.aligner, name), inputs) for name in NETWORK_MODELS
+    }
+    outcomes = race(entrants)
     errors = {
         name: 100 * metrics.errors(outcome.landmarks, faces.shapes, metrics.INTER_OCULAR)
         for name, outcome in outcomes.items()

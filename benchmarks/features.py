@@ -12,50 +12,52 @@ from urllib.parse import urlencode
 import cv2
 
 import facepin
-from context import CURRENT, Run
+from context import MAIN_PYTHON, RunOptions
 from facepin import Aligner, Detector, Face, Tracker
 from facepin.cli import main as facepin_command
 from facepin.geometry import Pixels
 from facepin.imaging.encode import encode_image
 from facepin.imaging.video import Video
 from facepin.pipeline.result import offered_includes
-from inputs import LARGE, SMALL, Photo, first_frames, single_faces
-from load import Server, facepin_server
+from inputs import LARGE, SMALL, BoxedPhoto, first_frames, single_faces
+from load import MeasuredServer, facepin_server
 from report import Row, significant, table
 
-WAYS = ("Python", "Command", "HTTP")
+INTERFACES = ("Python", "Command", "HTTP")
 FRAMES = 40
-COPIES = {"small": 5, "large": 3}  # of each photo, so that loading the model counts for little
+COPIES = {"small": 5, "large": 3}  # The command gets copies, to amortise loading the model.
 
 
 @dataclass(frozen=True)
-class Feature:
-    options: dict[str, str] = field(default_factory=dict)  # of the command and of HTTP
-    keywords: dict[str, object] = field(default_factory=dict)  # of `find_faces`
+class FeatureCase:
+    options: dict[str, str] = field(default_factory=dict)  # the command's flags and HTTP's query
+    keywords: dict[str, object] = field(default_factory=dict)  # the arguments of `find_faces`
     derive: Callable[[Pixels, Face], object] = lambda image, face: None
-    is_bare: bool = False
+    needs_detection: bool = False
 
     @property
     def is_crop(self) -> bool:
         return "template" in self.options
 
 
-def _crop(**options: object) -> Feature:
+def _crop(**options: object) -> FeatureCase:
     def cut(image: Pixels, face: Face) -> bytes:
         return encode_image(facepin.crop_faces(image, face.landmarks, **options)[0].image, "png")
 
-    return Feature({name: str(value) for name, value in options.items()}, derive=cut)
+    return FeatureCase({name: str(value) for name, value in options.items()}, derive=cut)
 
 
-def _include(name: str, derive: Callable = lambda *_: None, **keywords: bool) -> Feature:
-    return Feature({"include": name}, keywords, derive)
+def _include(name: str, derive: Callable = lambda *_: None, **keywords: bool) -> FeatureCase:
+    return FeatureCase({"include": name}, keywords, derive)
 
 
 FEATURES = {
-    "A box": Feature(),
-    "Detection": Feature(is_bare=True),
-    "Detection with `rotations`": Feature({"rotations": ""}, {"rotations": True}, is_bare=True),
-    "`effort=best`": Feature({"effort": "best"}, {"effort": "best"}),
+    "A box": FeatureCase(),
+    "Detection": FeatureCase(needs_detection=True),
+    "Detection with `rotations`": FeatureCase(
+        {"rotations": ""}, {"rotations": True}, needs_detection=True
+    ),
+    "`effort=best`": FeatureCase({"effort": "best"}, {"effort": "best"}),
     "`point_scores`": _include("point_scores", point_scores=True),
     "`pupils`": _include("pupils", pupils=True),
     "`pose`": _include("pose", lambda _, face: facepin.head_pose(face.landmarks)),
@@ -75,7 +77,7 @@ FEATURES = {
 }
 
 
-def every_way(run: Run) -> Iterator[str]:
+def every_interface(run: RunOptions) -> Iterator[str]:
     offered = offered_includes(Aligner())
     features = {
         name: feature
@@ -83,22 +85,22 @@ def every_way(run: Run) -> Iterator[str]:
         if feature.options.get("include", "pose") in offered
     }
     rows = {name: {"Feature": name} for name in (*features, "A tracked frame")}
-    # In one process, so that what the first run loads is there for the second.
-    with facepin_server(CURRENT, "--processes=1") as server:
+    # With one server process, the first of the two timed runs warms up the second.
+    with facepin_server(MAIN_PYTHON, "--processes=1") as server:
         for size, shape, zoom in (("small", SMALL, 1), ("large", LARGE, 4)):
             photos = run.some(single_faces(run, shape))
             with tempfile.TemporaryDirectory() as folder:
                 table_path = _write(photos * COPIES[size], Path(folder))
                 for name, feature in features.items():
-                    ways = (
+                    calls = (
                         partial(_in_python, feature, photos),
                         partial(_by_command, feature, table_path),
                         partial(_over_http, feature, photos, server),
                     )
                     counts = len(photos), len(photos) * COPIES[size], len(photos)
-                    rows[name] |= _timed(size, ways, counts)
-                ways, count = _tracking(run, zoom, Path(folder), server)
-                rows["A tracked frame"] |= _timed(size, ways, [count] * 3)
+                    rows[name] |= _timed(size, calls, counts)
+                calls, count = _tracking(run, zoom, Path(folder), server)
+                rows["A tracked frame"] |= _timed(size, calls, [count] * 3)
     method = """
         Milliseconds for one image, from its JPEG to the result, one image at a time, in the faster
         of two runs. A small photo is 640 x 480 and a large one 4000 x 3000; each has a box unless
@@ -110,9 +112,9 @@ def every_way(run: Run) -> Iterator[str]:
     yield table("Each feature", list(rows.values()), method)
 
 
-def _timed(size: str, ways: Sequence[Callable[[], object]], counts: Sequence[int]) -> Row:
+def _timed(size: str, calls: Sequence[Callable[[], object]], counts: Sequence[int]) -> Row:
     row = {}
-    for name, work, count in zip(WAYS, ways, counts, strict=True):
+    for name, work, count in zip(INTERFACES, calls, counts, strict=True):
         laps = []
         for _ in range(2):
             start = time.perf_counter()
@@ -122,8 +124,8 @@ def _timed(size: str, ways: Sequence[Callable[[], object]], counts: Sequence[int
     return row
 
 
-def _write(photos: Sequence[Photo], folder: Path) -> Path:
-    """The photos go beside their table of boxes."""
+def _write(photos: Sequence[BoxedPhoto], folder: Path) -> Path:
+    """Writes the photos and a CSV of their boxes into one folder, and returns the CSV's path."""
     (folder / "photos").mkdir()
     lines = ["file,x1,y1,x2,y2"]
     for number, photo in enumerate(photos):
@@ -133,34 +135,36 @@ def _write(photos: Sequence[Photo], folder: Path) -> Path:
     return folder / "photos/boxes.csv"
 
 
-def _in_python(feature: Feature, photos: list[Photo]) -> None:
+def _in_python(feature: FeatureCase, photos: list[BoxedPhoto]) -> None:
     for photo in photos:
         image = photo.jpeg
         if feature.is_crop or feature.options.get("include") == "quality":
             image = facepin.decode_image(photo.jpeg, colour=feature.is_crop).pixels
-        boxes = None if feature.is_bare else photo.boxes
+        boxes = None if feature.needs_detection else photo.boxes
         for face in facepin.find_faces(image, boxes, **feature.keywords):
             feature.derive(image, face)
 
 
-def _by_command(feature: Feature, boxes: Path) -> None:
+def _by_command(feature: FeatureCase, boxes: Path) -> None:
     flags = [f"--{name}={value}".rstrip("=") for name, value in feature.options.items()]
     with tempfile.TemporaryDirectory() as out:
         flags += [f"--crops={out}/crops"] if feature.is_crop else []
-        flags += [] if feature.is_bare else [f"--boxes={boxes}"]
+        flags += [] if feature.needs_detection else [f"--boxes={boxes}"]
         _command("align", boxes.parent, "--jobs=1", f"--out={out}/faces.jsonl", *flags)
 
 
-def _over_http(feature: Feature, photos: list[Photo], server: Server) -> None:
+def _over_http(feature: FeatureCase, photos: list[BoxedPhoto], server: MeasuredServer) -> None:
     query = urlencode({name: value or "true" for name, value in feature.options.items()})
     path = f"/align{'/crop' * feature.is_crop}?{query}"
-    server.send([(path if feature.is_bare else f"{path}&{p.query}", p.jpeg) for p in photos])
+    server.send(
+        [(path if feature.needs_detection else f"{path}&{p.query}", p.jpeg) for p in photos]
+    )
 
 
 def _tracking(
-    run: Run, zoom: int, folder: Path, server: Server
+    run: RunOptions, zoom: int, folder: Path, server: MeasuredServer
 ) -> tuple[list[Callable[[], None]], int]:
-    """The three ways to track a clip that is enlarged by `zoom`, and its number of frames."""
+    """Returns a function for each interface that tracks an enlarged clip, and the frame count."""
     frames = first_frames(run, run.data / "video/blinking.mp4", FRAMES)
     frames = [cv2.resize(frame, None, fx=zoom, fy=zoom) for frame in frames]
     jpegs, clip = [encode_image(frame, "jpeg") for frame in frames], folder / "clip.mp4"

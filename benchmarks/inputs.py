@@ -1,4 +1,4 @@
-"""The data sets, and photos of set sizes that are cut from real ones."""
+"""Reads the benchmarks' data sets, and makes test photos of fixed sizes from real ones."""
 
 import csv
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from context import Run
+from context import RunOptions
 from facepin import Detector, read_image
 from facepin.batch.box_table import read_box_table
 from facepin.geometry import Array, Pixels, overlaps
@@ -20,7 +20,7 @@ from peers.faces import Faces, read_faces
 
 SMALL, LARGE = (640, 480), (4000, 3000)
 YAWS = ("under 30°", "30 to 60°", "over 60°")
-FAILURE = 7  # of `box_errors`
+FAILURE = 7  # A fit fails if its `box_errors` value is over this.
 MATCH = 0.3  # the least IoU of a detected box with a labelled one
 _JPEG_QUALITY = 88
 
@@ -30,8 +30,8 @@ def read_csv(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def read_aflw(run: Run, folder: Path | None = None) -> tuple[Faces, list[dict[str, str]]]:
-    """The faces, and each one's row of faces.csv."""
+def read_aflw(run: RunOptions, folder: Path | None = None) -> tuple[Faces, list[dict[str, str]]]:
+    """Returns AFLW's labelled faces, and each one's row of faces.csv."""
     folder = folder or run.aflw
     faces = read_faces([folder], "boxes.csv", choose=run.some)
     rows = {row["file"]: row for row in read_csv(folder / "faces.csv")}
@@ -53,7 +53,7 @@ def box_errors(landmarks: Array, faces: Faces) -> Array:
 
 
 def detect_labelled(detector: Detector, faces: Faces) -> dict[int, Array]:
-    """By index, the five points of those labelled faces that the detector finds."""
+    """Maps the index of each labelled face that the detector finds to the detected five points."""
     points = {}
     for index, (path, box) in enumerate(zip(faces.paths, faces.boxes, strict=True)):
         found = detector.detect(read_image(path, colour=detector.needs_colour).pixels)
@@ -64,13 +64,13 @@ def detect_labelled(detector: Detector, faces: Faces) -> dict[int, Array]:
 
 
 def starts(images: Sequence[Pixels], **start: Array) -> list[tuple[Pixels, dict[str, list]]]:
-    """Inputs for the aligners: `starts(images, boxes=boxes)`."""
+    """Pairs each image with its start for the aligners, as in `starts(images, boxes=boxes)`."""
     ((kind, places),) = start.items()
     return [(image, {kind: place}) for image, place in zip(images, places.tolist(), strict=True)]
 
 
 @dataclass(frozen=True)
-class Photo:
+class BoxedPhoto:
     pixels: Pixels
     jpeg: bytes
     boxes: list[list[int]]
@@ -80,11 +80,12 @@ class Photo:
         return "&".join(f"box={','.join(map(str, box))}" for box in self.boxes)
 
 
-def single_faces(run: Run, size: tuple[int, int]) -> list[Photo]:
-    """The largest photos, scaled to this height, and cut or filled out to this width.
+def single_faces(run: RunOptions, size: tuple[int, int]) -> list[BoxedPhoto]:
+    """The largest photos, scaled to this height, and cropped or padded to this width.
 
-    Faces keep their height in the frame, which decides how many rows must be decoded. The filling
-    mirrors the photo's last eighth, which costs as much to decode and adds no face.
+    A face keeps its vertical position, which decides how many JPEG rows must be decoded. The
+    padding mirrors the photo's rightmost eighth, so it takes as long to decode as real content and
+    holds no second face.
     """
     (width, height), photos = size, []
     for image, box in _largest_first(run, 6 if size == LARGE else 16):
@@ -98,7 +99,7 @@ def single_faces(run: Run, size: tuple[int, int]) -> list[Photo]:
     return photos
 
 
-def eight_faces(run: Run) -> list[Photo]:
+def eight_faces(run: RunOptions) -> list[BoxedPhoto]:
     """Small mosaics that faces fill from top to bottom, so that every row is decoded."""
     faces, cell = _largest_first(run, 16), np.array(SMALL) // (4, 2)
     photos = []
@@ -118,11 +119,11 @@ def eight_faces(run: Run) -> list[Photo]:
     return photos
 
 
-def first_frames(run: Run, clip: Path, count: int) -> list[Pixels]:
+def first_frames(run: RunOptions, clip: Path, count: int) -> list[Pixels]:
     return [pixels for _, pixels in islice(Video(clip), min(count, run.most or count))]
 
 
-def _largest_first(run: Run, count: int) -> list[tuple[Pixels, Array]]:
+def _largest_first(run: RunOptions, count: int) -> list[tuple[Pixels, Array]]:
     table = read_box_table(run.photos / "boxes.csv")
     names = sorted(table, key=lambda name: -(run.photos / name).stat().st_size)
     return [
@@ -131,7 +132,7 @@ def _largest_first(run: Run, count: int) -> list[tuple[Pixels, Array]]:
     ]
 
 
-def _photo(image: Pixels, boxes: list[Array]) -> Photo:
+def _photo(image: Pixels, boxes: list[Array]) -> BoxedPhoto:
     jpeg = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
     corners = np.rint(boxes).astype(int).reshape(-1, 4).tolist()
-    return Photo(np.ascontiguousarray(image), jpeg.tobytes(), corners)
+    return BoxedPhoto(np.ascontiguousarray(image), jpeg.tobytes(), corners)

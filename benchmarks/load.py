@@ -1,4 +1,4 @@
-"""Servers on loopback, and load on them from wrk, which shares their cores."""
+"""Starts servers on the loopback interface, and loads them with wrk on the same cores."""
 
 import json
 import signal
@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 from websockets.sync.client import ClientConnection, connect
 
-from context import CURRENT, Release
+from context import MAIN_PYTHON, Interpreter
 from stack import free_port
 
 Request = tuple[str, bytes]  # the path and query of a POST, and its body
@@ -22,13 +22,13 @@ CONNECTIONS = 12
 
 
 @dataclass(frozen=True)
-class Load:
+class LoadResult:
     answers: int
     refused: int  # answers with an error status
     broken: int  # socket errors and time-outs
     seconds: float
     p99_ms: float
-    cpu_seconds: float  # the server's
+    cpu_seconds: float  # the CPU time that the server used
 
     @property
     def rate(self) -> float:
@@ -43,7 +43,7 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Server:
+class MeasuredServer:
     process: psutil.Process
     port: int
     ready_seconds: float
@@ -52,12 +52,12 @@ class Server:
         return sum(sum(process.cpu_times()[:2]) for process in self._processes())
 
     def megabytes(self) -> float:
-        """Memory that the processes share counts once."""
+        """The memory of all the server's processes, with shared pages counted once."""
         own = sum(child.memory_full_info().uss for child in self._processes()[1:])
         return (self.process.memory_info().rss + own) / 1e6
 
     def send(self, requests: Sequence[Request]) -> tuple[float, list[bytes]]:
-        """One at a time: the mean seconds for a round trip, and the answers."""
+        """Sends the requests one at a time. Returns the mean round trip in s, and the bodies."""
         answers = []
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.connect()
@@ -74,7 +74,9 @@ class Server:
         url = f"ws://127.0.0.1:{self.port}/align/stream?lossless=true&{query}"
         return connect(url, compression=None, proxy=None)
 
-    def drive(self, requests: Sequence[Request], seconds: int, clients: int = CONNECTIONS) -> Load:
+    def drive(
+        self, requests: Sequence[Request], seconds: int, clients: int = CONNECTIONS
+    ) -> LoadResult:
         with tempfile.TemporaryDirectory() as folder:
             for number, (path, body) in enumerate(requests, 1):
                 head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}"
@@ -86,10 +88,10 @@ class Server:
             printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
             used = self.cpu_seconds() - before
         self._wait_until_idle()
-        return Load(**json.loads(printed.splitlines()[-1]), cpu_seconds=used)
+        return LoadResult(**json.loads(printed.splitlines()[-1]), cpu_seconds=used)
 
     def _wait_until_idle(self) -> None:
-        """Work on the last requests must not fall into the next server's turn."""
+        """Waits for leftover requests to finish, so that they do not slow the next measurement."""
         for _ in range(100):
             before = self.cpu_seconds()
             time.sleep(0.1)
@@ -101,24 +103,28 @@ class Server:
 
 
 @contextmanager
-def facepin_server(release: Release, *flags: str, **variables: str) -> Iterator[Server]:
-    """With its default settings, so it logs every request and keeps every metric."""
-    with _serving(release, ["-m", "facepin", "serve", *flags], variables) as server:
+def facepin_server(
+    interpreter: Interpreter, *flags: str, **variables: str
+) -> Iterator[MeasuredServer]:
+    """Runs `facepin serve`. As by default, it logs every request and records every metric."""
+    with _serving(interpreter, ["-m", "facepin", "serve", *flags], variables) as server:
         yield server
 
 
 @contextmanager
-def dlib_server(model: Path) -> Iterator[Server]:
-    with _serving(CURRENT, [Path(__file__).with_name("dlib_service.py"), model], {}) as server:
+def dlib_server(model: Path) -> Iterator[MeasuredServer]:
+    with _serving(MAIN_PYTHON, [Path(__file__).with_name("dlib_service.py"), model], {}) as server:
         yield server
 
 
 @contextmanager
-def _serving(release: Release, arguments: list, variables: dict[str, str]) -> Iterator[Server]:
+def _serving(
+    interpreter: Interpreter, arguments: list, variables: dict[str, str]
+) -> Iterator[MeasuredServer]:
     port, start = free_port(), time.perf_counter()
     command, env = (
-        [release.python, *arguments, "--port", str(port)],
-        release.environment(**variables),
+        [interpreter.python, *arguments, "--port", str(port)],
+        interpreter.environment(**variables),
     )
     with psutil.Popen(command, stdout=subprocess.DEVNULL, env=env) as process:
         try:
@@ -126,7 +132,7 @@ def _serving(release: Release, arguments: list, variables: dict[str, str]) -> It
                 if process.poll() is not None:
                     raise RuntimeError(f"the server did not start: {command}")
                 time.sleep(0.02)
-            yield Server(process, port, time.perf_counter() - start)
+            yield MeasuredServer(process, port, time.perf_counter() - start)
         finally:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signal.SIGINT)

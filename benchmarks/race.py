@@ -1,6 +1,7 @@
-"""Running contenders in alternating rounds, so that a machine's changing speed falls on all alike.
+"""Times contenders in alternating rounds, so that changes in the machine's speed affect all alike.
 
-They run in child processes, since releases and peers cannot all be imported into one.
+They run in a child process for each environment, because MediaPipe needs its own Python and the
+AVX2 kernels need their own numba settings.
 """
 
 import atexit
@@ -15,28 +16,28 @@ from typing import Any, TypeVar
 import numpy as np
 
 import contenders
-from context import CURRENT, Release
+from context import MAIN_PYTHON, Interpreter
 from facepin.geometry import Array
 
 Name = TypeVar("Name", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Entry:
+class RaceEntry:
     load: Callable[[], contenders.Contender]
     inputs: Sequence[tuple]
-    release: Release = CURRENT
+    interpreter: Interpreter = MAIN_PYTHON
 
 
 @dataclass(frozen=True)
-class Outcome:
-    laps: Array  # CPU seconds, by round and input
-    answers: Array  # by input, from the first round
+class RaceResult:
+    laps: Array  # (rounds, inputs): the CPU seconds of each call
+    answers: Array  # (inputs,): the results of the first round
     size_bytes: int
 
     @property
     def seconds(self) -> float:
-        """The mean for an input, in the fastest round."""
+        """The mean CPU seconds of a call, in the fastest round."""
         return self.laps.mean(axis=1).min()
 
     @property
@@ -52,21 +53,23 @@ class Outcome:
         return self.answers["score"]
 
 
-def race(entries: Mapping[Name, Entry], rounds: int = 1) -> dict[Name, Outcome]:
-    sizes = {name: _ask(e.release, "load", name, e.load, e.inputs) for name, e in entries.items()}
+def race(entries: Mapping[Name, RaceEntry], rounds: int = 1) -> dict[Name, RaceResult]:
+    sizes = {
+        name: _ask(e.interpreter, "load", name, e.load, e.inputs) for name, e in entries.items()
+    }
     laps, answers = {name: [] for name in entries}, {}
     for _ in range(rounds):
         for name, entry in entries.items():
-            seconds, found = _ask(entry.release, "run", name)
+            seconds, found = _ask(entry.interpreter, "run", name)
             laps[name].append(seconds)
             answers.setdefault(name, found)
     for name, entry in entries.items():
-        _ask(entry.release, "unload", name)
-    return {name: Outcome(np.array(laps[name]), answers[name], sizes[name]) for name in entries}
+        _ask(entry.interpreter, "unload", name)
+    return {name: RaceResult(np.array(laps[name]), answers[name], sizes[name]) for name in entries}
 
 
-def _ask(release: Release, *request: object) -> Any:
-    child = _child(release)
+def _ask(interpreter: Interpreter, *request: object) -> Any:
+    child = _child(interpreter)
     try:
         pickle.dump(request, child.stdin)
         child.stdin.flush()
@@ -77,9 +80,9 @@ def _ask(release: Release, *request: object) -> Any:
 
 
 @cache
-def _child(release: Release) -> subprocess.Popen[bytes]:
-    command, pipe = [release.python, contenders.__file__], subprocess.PIPE
-    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=release.environment())
+def _child(interpreter: Interpreter) -> subprocess.Popen[bytes]:
+    command, pipe = [interpreter.python, contenders.__file__], subprocess.PIPE
+    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=interpreter.environment())
     os.sched_setaffinity(child.pid, {min(os.sched_getaffinity(0))})
     atexit.register(child.communicate)
     return child

@@ -1,4 +1,4 @@
-"""Markdown, with one figure to a cell."""
+"""Formats the benchmarks' results as Markdown tables."""
 
 import platform
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from llvmlite import binding
 
-from context import Run
+from context import RunOptions
 from facepin.geometry import Array
 from facepin.threads import usable_cpus
 
@@ -29,7 +29,7 @@ VECTOR_INSTRUCTIONS = {
 }
 
 
-def describe_machine(run: Run) -> str:
+def describe_machine(run: RunOptions) -> str:
     named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     features = binding.get_host_cpu_features()
     vectors = [name for feature, name in VECTOR_INSTRUCTIONS.items() if features.get(feature)]
@@ -58,7 +58,7 @@ def paragraph(text: str) -> str:
 
 
 def mean(values: Array, digits: int = 2) -> str:
-    """Of those that are not NaN."""
+    """Formats the mean of the values that are not NaN, or gives a blank if there are none."""
     known = values[~np.isnan(values)]
     return f"{known.mean():.{digits}f}" if len(known) else ""
 
@@ -68,7 +68,7 @@ def percent(flags: Array) -> str:
 
 
 def significant(value: float) -> str:
-    """To three digits, without an exponent."""
+    """Formats a value with at least three significant digits, and no exponent."""
     return f"{value:,.{max(0, 2 - int(np.floor(np.log10(value))))}f}"
 
 

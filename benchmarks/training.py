@@ -1,4 +1,4 @@
-"""Training on small data sets, with no settings."""
+"""The error and time of training on small data sets with the default settings."""
 
 import resource
 import subprocess
@@ -10,43 +10,43 @@ from pathlib import Path
 import numpy as np
 
 import contenders
-from context import CURRENT, Release, Run
+from context import MAIN_PYTHON, RunOptions
 from facepin.geometry import Array
 from facepin.io.pts import format_pts
 from facepin_trainer.evaluation import metrics
 from inputs import starts
 from peers.faces import Faces, read_faces
-from race import Entry, race
+from race import RaceEntry, race
 from report import Row, mean, significant, table
 
 FOLDS = 3
-# Each set's labels, and how many of its folds are held out in turn.
-SPLIT_HERE = {"fly wings": ("wings/tps-example.tps", FOLDS), "studio faces": ("london", 1)}
+# The data sets that have no test split: their labels' path, and how many folds to evaluate.
+CROSS_VALIDATED = {"fly wings": ("wings/tps-example.tps", FOLDS), "studio faces": ("london", 1)}
 
-Trial = tuple[Array, float, float]  # errors, CPU seconds of training, and those for one image
+# The held-out samples' errors, the CPU seconds of training, and the CPU seconds of one fit.
+Trial = tuple[Array, float, float]
 
 
-def own_data(run: Run) -> Iterator[str]:
+def own_data(run: RunOptions) -> Iterator[str]:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for name, (source, folds) in SPLIT_HERE.items():
+        for name, (source, folds) in CROSS_VALIDATED.items():
             samples = read_faces([run.data / source], choose=run.some)
             fold_of = np.random.default_rng(0).permutation(len(samples.paths)) % FOLDS
-            trials = {trainer: [] for trainer in run.releases}
+            trials = []
             for fold in range(1 if run.most else folds):
                 seen, unseen = (
                     np.flatnonzero(is_in) for is_in in (fold_of != fold, fold_of == fold)
                 )
                 data = _write(samples.select(seen), Path(folder, f"{name} {fold}"))
-                for trainer, release in run.releases.items():
-                    if not fold:  # Compiling the kernels is no part of the time.
-                        _try(release, [*data, "--stages", "1"], samples.select(unseen))
-                    trials[trainer].append(_try(release, data, samples.select(unseen)))
-            rows += [_row(name, trainer, each) for trainer, each in trials.items()]
+                if not fold:  # A short first run compiles the kernels, which must not be timed.
+                    _train_and_test([*data, "--stages", "1"], samples.select(unseen))
+                trials.append(_train_and_test(data, samples.select(unseen)))
+            rows.append(_row(name, trials))
     for given in run.own:
         (train,), (test,) = given.glob("train*"), given.glob("test*")
         unseen = read_faces([train if run.validation else test], choose=run.some)
-        rows.append(_row(given.name, "facepin", [_try(CURRENT, [train], unseen)]))
+        rows.append(_row(given.name, [_train_and_test([train], unseen)]))
     method = f"""
         `facepin-trainer train` with no settings. The error is a held-out sample's mean point
         distance in % of the diagonal of its points' bounds. The wings, which have no boxes, are
@@ -57,7 +57,7 @@ def own_data(run: Run) -> Iterator[str]:
 
 
 def _write(samples: Faces, folder: Path) -> list[Path | str]:
-    """The trainer's arguments for these samples."""
+    """Writes the samples to a folder, and returns the trainer's arguments that read it."""
     folder.mkdir()
     for path, shape in zip(samples.paths, samples.shapes, strict=True):
         (folder / path.name).symlink_to(path.resolve())
@@ -65,18 +65,20 @@ def _write(samples: Faces, folder: Path) -> list[Path | str]:
     return [folder, "--boxes", "whole-image" if samples.whole_image else "points"]
 
 
-def _try(release: Release, data: list[Path | str], unseen: Faces) -> Trial:
+def _train_and_test(data: list[Path | str], unseen: Faces) -> Trial:
     with tempfile.TemporaryDirectory() as folder:
         model, before = Path(folder, "model.facepin"), _childrens_seconds()
-        command = [release.python, "-m", "facepin_trainer", "train", *data, "--out", model]
-        done = subprocess.run(command, env=release.environment(), capture_output=True, text=True)
+        command = [MAIN_PYTHON.python, "-m", "facepin_trainer", "train", *data, "--out", model]
+        done = subprocess.run(
+            command, env=MAIN_PYTHON.environment(), capture_output=True, text=True
+        )
         if done.returncode:
             raise RuntimeError(f"training on {data[0]} failed: {done.stderr[-1000:]}")
         seconds = _childrens_seconds() - before
         inputs = starts(unseen.images, boxes=unseen.boxes)
         if unseen.whole_image:
             inputs = [(image, {}) for image in unseen.images]
-        (outcome,) = race({0: Entry(partial(contenders.aligner, model), inputs, release)}).values()
+        (outcome,) = race({0: RaceEntry(partial(contenders.aligner, model), inputs)}).values()
     errors = 100 * metrics.errors(outcome.landmarks, unseen.shapes, metrics.DIAGONAL)
     return errors, seconds, outcome.seconds
 
@@ -86,12 +88,11 @@ def _childrens_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def _row(name: str, trainer: str, trials: list[Trial]) -> Row:
+def _row(name: str, trials: list[Trial]) -> Row:
     by_fold, training, fitting = zip(*trials, strict=True)
     errors = np.concatenate(by_fold)
     return {
         "Data": name.capitalize(),
-        "Trainer": trainer,
         "Held out": str(len(errors)),
         "Mean error, %": mean(errors),
         "Median error, %": f"{np.nanmedian(errors):.2f}",

@@ -23,7 +23,7 @@ _NEXT_ANSWERS = """count => {
 
 @contextmanager
 def chromium(folder):
-    """Its webcam shows the sample's face, at 640 x 480."""
+    """Launches a browser whose fake webcam shows the sample photo's face at 640 x 480."""
     from playwright.sync_api import sync_playwright
 
     film = folder / "film.mjpeg"
@@ -49,7 +49,7 @@ class _QuietHandler(SimpleHTTPRequestHandler):
 
 @contextmanager
 def served_example(folder, detector, aligner):
-    """The address of a copy in `folder`, with the runtime from npm."""
+    """Copies the example to `folder`, adds the models and npm packages, and yields its URL."""
     ignored = shutil.ignore_patterns("node_modules")
     shutil.copytree(ROOT / "examples/browser", folder, ignore=ignored, dirs_exist_ok=True)
     for name, source in {"detector": detector, "landmarks": aligner}.items():
@@ -65,7 +65,7 @@ def served_example(folder, detector, aligner):
 
 
 def answers(page, action, count=1):
-    """The next results that the example's page shows after `action`."""
+    """Calls `action`, and returns the next `count` results that the example's page shows."""
     page.locator("#photo:enabled").wait_for()
     page.evaluate(_NEXT_ANSWERS, count)
     action()

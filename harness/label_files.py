@@ -1,4 +1,4 @@
-"""The same labels, spelt out as each format's own tools write them.
+"""Writes one set of labels in each annotation format, the way that format's own tools do.
 
 Each function takes a folder with leaf0.jpg and so on, and (N, P, 2) points with NaN where one is
 missing, and returns the path to read.

@@ -1,4 +1,4 @@
-"""What docker-compose.yml starts, as processes on loopback: replicas, nginx and Prometheus.
+"""Runs the services of docker-compose.yml (facepin, nginx, Prometheus) as local processes.
 
 Their configuration is the shipped one, with other addresses and paths, and quicker scrapes.
 """
@@ -42,12 +42,14 @@ class Replica:
         self.port = self.server.port
 
     def stop(self, signal):
-        """Returns its exit status."""
+        """Sends the signal, and returns the process's exit status."""
         self.server.process.send_signal(signal)
         return self.server.process.wait(60)
 
 
 class Program:
+    """An external server on a free port. Subclasses define `prepare` and `is_ready`."""
+
     def __init__(self):
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -73,7 +75,7 @@ class Program:
 
 
 class Gateway(Program):
-    """`changes` maps more of the configuration's text to its replacement."""
+    """nginx in front of the replicas. `changes` maps text in nginx.conf to its replacement."""
 
     def __init__(self, replica_ports, changes=None):
         super().__init__()
@@ -132,7 +134,7 @@ class Prometheus(Program):
         return sum(self.values(query))
 
     def wait_for_scrapes(self):
-        """Until it has scraped every replica anew."""
+        """Waits until Prometheus has scraped every replica once more."""
         now = self.total("vector(time())")
         fresh = f'up{{job="facepin"}} == 1 and timestamp(up) > {now}'
         eventually(lambda: len(self.values(fresh)) == len(self._targets), 60)

@@ -1,4 +1,4 @@
-"""Load at a steady rate, which accounts for every request and never sends one twice."""
+"""Sends requests at a steady rate, records the outcome of each, and never retries."""
 
 import http.client
 import threading
@@ -11,7 +11,7 @@ CONNECTIONS = 8
 MOST_SECONDS = 300
 
 
-class Outcome(NamedTuple):
+class RequestOutcome(NamedTuple):
     status: int
     """0 if the connection broke."""
     seconds: float
@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
 
 @contextmanager
 def steady_load(port, uploads, rate):
-    """POST (path, body) pairs in turn to a port of loopback. Gives a growing list of outcomes."""
+    """POSTs the (path, body) pairs in a cycle, `rate` a second, and yields the growing results."""
     outcomes, done, start = [], threading.Event(), time.monotonic()
 
     def keep_sending(first):
@@ -48,4 +48,4 @@ def _send(connection, path, body):
     except (OSError, http.client.HTTPException):
         connection.close()
         status = 0
-    return Outcome(status, time.perf_counter() - start)
+    return RequestOutcome(status, time.perf_counter() - start)

@@ -1,4 +1,4 @@
-"""Small labelled data sets, drawn on the spot, and a way to run the trainer's commands."""
+"""Generates small labelled data sets for tests, and runs the trainer's commands."""
 
 import runpy
 from pathlib import Path
@@ -57,7 +57,7 @@ def schematic_face():
 
 
 def varied(shape, count, noise=1.0, seed=0):
-    """Copies of a shape, each a little turned, resized, moved and disturbed."""
+    """Returns (count, P, 2) copies of a shape, randomly rotated, scaled, moved and jittered."""
     rng = np.random.default_rng(seed)
     points = shape @ (1, 1j)
     factors = rng.uniform(0.8, 1, (count, 1)) * np.exp(1j * rng.normal(0, 0.1, (count, 1)))
@@ -66,6 +66,6 @@ def varied(shape, count, noise=1.0, seed=0):
 
 
 def trainer(capsys, *arguments):
-    """Runs facepin-trainer in this process: its exit status, stdout and stderr."""
+    """Runs facepin-trainer in this process, and returns its exit status, stdout and stderr."""
     status = main([str(argument) for argument in arguments])
     return status, *capsys.readouterr()

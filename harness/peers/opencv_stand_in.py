@@ -2,7 +2,7 @@
 
 OpenCV's Python binding has `loadModel` and `fit`, but neither `addTrainingSample` nor `training`
 (seen in the 3.4.18, 4.14.0 and 5.1.0 wheels). This model has OpenCV's default dimensions, so its
-size, load time and speed are OpenCV's. Its splits are random, so its error says nothing of OpenCV.
+size, load time and speed are OpenCV's. Its splits are random, so its accuracy is not OpenCV's.
 """
 
 from collections.abc import Sequence
@@ -25,11 +25,11 @@ class StandIn:
     offsets: Array  # (stages, points, trees, nodes, 4); node 0 is unused
     thresholds: Array  # (stages, points, trees, nodes)
     weights: Array  # (stages, 2 * points, points * trees * leaves)
-    fitted: Array  # where the model puts the points of the faces that it was fitted to
+    fitted: Array  # (faces, points, 2): the model's predictions for its training faces
 
 
 def fit(faces: Faces, radii: Sequence[float] = RADII, trees: int = 6, depth: int = 5) -> StandIn:
-    """Random splits, and a ridge regression on their leaves. Points are complex numbers here."""
+    """Draws random splits and fits a ridge regression to their leaves. Points are x + iy here."""
     random = np.random.default_rng(0)
     boxes = np.rint(faces.boxes)
     centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
@@ -80,7 +80,10 @@ def write(model: StandIn, path: Path, *, base64: bool = True) -> None:
 
 
 def _similarity(mean: Array, shapes: Array) -> Array:
-    """OpenCV's scale and rotation from the mean to each shape. Its scale is the spread of x - y."""
+    """The scale and rotation from the mean to each shape, as one complex factor for each.
+
+    Like OpenCV, this measures a shape's size as the standard deviation of x - y.
+    """
     mean, shapes = mean - mean.mean(), shapes - shapes.mean(axis=1, keepdims=True)
     scales = (shapes.real - shapes.imag).std(axis=1) / (mean.real - mean.imag).std()
     return scales * np.exp(1j * np.angle(shapes @ mean.conj()))
@@ -89,7 +92,7 @@ def _similarity(mean: Array, shapes: Array) -> Array:
 def _features(
     image: Pixels, box: Array, shape: Array, turn: complex, offsets: Array, thresholds: Array
 ) -> Array:
-    """One face's binary features, as FacemarkLBF finds them."""
+    """Returns the one-hot vector of the leaves that a face reaches, as FacemarkLBF computes it."""
     size = box[2:] - box[:2]
     first = np.maximum(0, box[:2] - size // 2)
     last = np.minimum(np.array(image.shape[::-1]) - 1, box[2:] + size // 2) - 1

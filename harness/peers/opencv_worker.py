@@ -1,4 +1,4 @@
-"""Run OpenCV's FacemarkLBF, in the environment that has it: MODEL FACES.npz LANDMARKS.npy"""
+"""Runs FacemarkLBF in the opencv-contrib environment. Arguments: MODEL FACES.npz LANDMARKS.npy"""
 
 import sys
 
