@@ -70,7 +70,7 @@ def slow(*arguments: str) -> int:
     ]
     statuses = [
         run_module(label, "pytest", "-m", "mediapipe", *files, *arguments),
-        run_module(install("dev,network"), "pytest", "-m", "slow", *arguments),
+        run_module(install("dev,network", "torch==2.13.0"), "pytest", "-m", "slow", *arguments),
     ]
     return int(any(statuses))
 
