@@ -17,8 +17,8 @@ SERVE = [sys.executable, "-m", "facepin", "serve"]
 FIRST_START = 180  # seconds; it may have to compile the kernels
 
 
-class Server:
-    """`url` and `port` say where it is; `client` is an httpx client for it."""
+class ServiceProcess:
+    """A running service, with its `url` and `port`, an httpx `client`, and its parsed `log`."""
 
     def __init__(self, process):
         self.process = process
@@ -32,7 +32,7 @@ class Server:
                 self.log.append(json.loads(line))
 
     def finish_log(self):
-        """Read to the end, before the pipe is closed under the reader."""
+        """Waits for the reader thread to reach the log's end, so that the pipe can be closed."""
         self._reader.join(30)
 
     def wait_until_ready(self):
@@ -41,7 +41,7 @@ class Server:
         self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
     def logged(self, seconds=20, **fields):
-        """The first log line with these fields, once it has been written."""
+        """Waits for a log line with these fields, and returns the first one."""
 
         def find():
             ended = not self._reader.is_alive()
@@ -52,7 +52,7 @@ class Server:
         return eventually(find, seconds)
 
     def metric(self, name, **labels):
-        """The sum of the samples of this name that have these labels."""
+        """Returns the sum of the Prometheus samples that have this name and these labels."""
         return sum(
             sample.value
             for family in text_string_to_metric_families(self.client.get("/metrics").text)
@@ -73,12 +73,13 @@ def running_server(*flags, env=None, patch=None):
     patched = [sys.executable, "-c", f"{patch}\nimport facepin.cli as c; exit(c.main())", "serve"]
     command = [*(patched if patch else SERVE), "--port", "0", *map(str, flags)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(env)) as process:
-        server = Server(process)
+        server = ServiceProcess(process)
         try:
             server.wait_until_ready()
             with server.client:
                 yield server
-            process.send_signal(signal.SIGINT)
+            # Windows cannot send SIGINT to a single process. There, SIGTERM kills it.
+            process.send_signal(signal.SIGTERM if os.name == "nt" else signal.SIGINT)
             process.wait(30)
         finally:
             process.kill()
@@ -86,12 +87,13 @@ def running_server(*flags, env=None, patch=None):
 
 
 def environment(extra=None):
+    """Returns the variables for a child process, without the developer's own FACEPIN_ settings."""
     clean = {name: value for name, value in os.environ.items() if not name.startswith("FACEPIN_")}
     return clean | (extra or {})
 
 
 def eventually(check, seconds=20):
-    """The first true value of `check()`."""
+    """Calls `check` until it returns a true value, and returns that. Fails after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (value := check()):
         assert time.monotonic() < deadline, f"not so after {seconds} s"

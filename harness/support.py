@@ -17,5 +17,5 @@ needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="needs the public data sets in ../shared"
 )
 needs_posix = pytest.mark.skipif(
-    sys.platform == "win32", reason="needs POSIX signals, pipes, limits or a shell"
+    sys.platform == "win32", reason="needs POSIX signals, limits, file names or a shell"
 )

@@ -28,7 +28,9 @@ def on(server, example):
 
 
 def shell(script, status=0):
-    """Runs it with this environment activated."""
+    """Runs a bash script with this environment activated, and checks its exit status."""
+    if os.name == "nt":
+        pytest.skip("the manual's commands need a POSIX shell")
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     env = environment({"PATH": path, "no_proxy": "127.0.0.1"})
     command = ["bash", "-e", "-o", "pipefail", "-c", script]

@@ -13,7 +13,7 @@ from facepin.model.file import write_model
 from facepin.schemes import IBUG68
 from facepin_trainer.datasets import ReadOptions, read_dataset
 from random_models import random_model
-from support import SAMPLE_BOX, SAMPLE_PHOTO, SHARED, needs_shared
+from support import SAMPLE_BOX, SAMPLE_PHOTO, SHARED, needs_posix, needs_shared
 from toy_data import HEIGHT, draw_leaves, trainer
 
 NAMES = ["tip", "=1+1", "base & <stalk>", "p10", "p2", "é", "x", "a,b"]
@@ -105,6 +105,7 @@ def test_dlib_reads_the_parts_in_our_order(tmp_path, photos, model, capsys):
     assert_allclose(parts, landmarks(model, photos / "leaf0.jpg")[0], atol=0.5)
 
 
+@needs_posix
 def test_a_bad_image_is_named_and_the_rest_are_written(tmp_path, photos, model, capsys):
     (photos / "leaf1.jpg").write_bytes(b"")
     shutil.copy(photos / "leaf0.jpg", photos / "a\nLM=0.jpg")

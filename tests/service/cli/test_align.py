@@ -3,6 +3,7 @@ import io
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,7 @@ def test_a_name_stays_text_in_a_spreadsheet_and_the_csv_serves_as_boxes(facepin)
     assert facepin("align --boxes faces.csv") == facepin(f"align =1+1.jpg {BOX}")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux allows such file names")
 def test_a_name_that_is_not_utf8_is_still_reported(facepin):
     Path("odd").mkdir()
     shutil.copy("photos/a.jpg", os.fsdecode(b"odd/caf\xe9.jpg"))

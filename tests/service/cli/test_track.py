@@ -93,7 +93,7 @@ def test_a_video_that_is_cut_short_keeps_its_rows_but_replaces_no_earlier_result
 
 
 def test_a_full_disk_fails_and_keeps_the_earlier_video(facepin):
-    resource = pytest.importorskip("resource")
+    resource = pytest.importorskip("resource", reason="Windows has no limit on file sizes to set")
     Path("drawn.avi").write_text("a good video")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))

@@ -20,6 +20,7 @@ from facepin.http.settings import ServiceSettings
 from http_support import BOX_TEXT, PHOTO, answer, begin_post, problem, read_reply
 from sample_images import saved
 from servers import eventually, running_server
+from support import needs_posix
 
 BOXED = f"/align?box={BOX_TEXT}"
 MIB = 2**20
@@ -189,6 +190,7 @@ def test_a_job_that_never_ends_stops_the_service(models, route):
         server.logged(message="process 0 is stuck, so the service stops")
 
 
+@needs_posix
 def test_work_that_outlives_the_drain_gets_a_503_and_the_service_ends(models):
     flags = ["--model", models[0], "--processes", 1, "--drain-delay", 0, "--drain-timeout", 1]
     with (
@@ -247,6 +249,7 @@ def port_is_closed(server):
     return False
 
 
+@needs_posix
 def test_on_sigterm_readiness_fails_first_and_accepted_requests_finish(models):
     with (
         running_server("--model", models[0], "--threads", 1) as server,

@@ -1,4 +1,3 @@
-import resource
 import shutil
 import signal
 import struct
@@ -160,6 +159,7 @@ def test_uneven_frames_keep_their_times_in_a_copy(tmp_path, times):
 @contextmanager
 def room_for(size):
     """Writes past `size` bytes fail, as they do on a full disk."""
+    resource = pytest.importorskip("resource", reason="Windows has no limit on file sizes to set")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
