@@ -20,7 +20,11 @@ from servers import running_server
 from support import ROOT, SAMPLE_PHOTO
 
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PAGES = [*MANUAL, ROOT / "CHANGELOG.md", *ROOT.glob("examples/*/README.md")]
+PAGES = [
+    *MANUAL,
+    *(ROOT / f"{name}.md" for name in ("CHANGELOG", "CONTRIBUTING", "SECURITY")),
+    *ROOT.glob("examples/*/README.md"),
+]
 
 
 @pytest.fixture(scope="module")
