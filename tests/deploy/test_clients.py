@@ -30,7 +30,7 @@ class Post {
 
 @pytest.fixture(scope="module")
 def urls(replicas, gateway):
-    """Each twice, so that a connection is used again."""
+    """Each request is sent twice, to test the reuse of a connection."""
     return [f"http://127.0.0.1:{port}{ALIGN}" for port in (replicas[0].port, gateway.port)] * 2
 
 

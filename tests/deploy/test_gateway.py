@@ -78,7 +78,7 @@ def test_no_upload_or_answer_goes_to_disk(gateway):
         answer(gateway.client.post(ALIGN, content=body))
     crop = f"/align/crop?box={BOX_TEXT}&size=2048"
     with gateway.client.stream("POST", crop, content=PHOTO) as response:
-        answer(gateway.client.get("/healthz"))  # A slow reader is what makes nginx spool.
+        answer(gateway.client.get("/healthz"))  # nginx spools only for a slow reader.
         assert len(response.read()) > MIB
     assert touched() == before
 

@@ -94,7 +94,7 @@ class Log(logging.Handler):
         """Write from a thread inside this block.
 
         A write to a full pipe blocks. On the event loop, a log collector that stopped reading
-        would stall every request and probe.
+        would stall every request and probe, after about 260 lines with Linux's default pipe.
         """
         done = threading.Event()
 

@@ -1,4 +1,4 @@
-"""The OpenAPI document tells the truth, and no input gives a 500."""
+"""Responses match the OpenAPI document, and no input gives a 500."""
 
 import importlib
 import io
@@ -80,7 +80,7 @@ PLACES = st.one_of(
 
 
 def test_odd_options_with_a_real_image(server):
-    """Random bytes are never an image, so the schema's requests stop before these checks."""
+    """Requests generated from the schema have no valid image, so they never get this far."""
 
     @seeded(150)
     @given(

@@ -1,4 +1,4 @@
-"""POST /align skips FastAPI's router. No client can tell."""
+"""POST /align skips FastAPI's router, and must respond exactly as the router would."""
 
 import re
 

@@ -61,7 +61,7 @@ def test_a_declared_size_is_refused_before_the_body_is_sent(strict):
 
 
 def test_a_client_that_asks_to_close_can_finish_sending_and_read_its_refusal(strict):
-    """As Python's urllib does."""
+    """Python's urllib sends `Connection: close` and the whole body before it reads anything."""
     with closing(http.client.HTTPConnection("127.0.0.1", strict.port, timeout=20)) as client:
         client.request("POST", BOXED, bytes(30_000_000), {"Connection": "close", "X-API-Key": KEY})
         assert client.getresponse().status == 413
@@ -93,7 +93,7 @@ def test_a_client_that_does_not_take_its_answers_is_cut_off(strict):
 
 
 def ask_for_a_large_answer(server):
-    """12 MB, which is more than the kernel holds, on a connection that takes little at a time."""
+    """Ask for a 12 MB response, which overflows the socket buffers, with a small receive window."""
     connection = socket.socket()
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**15)
     connection.settimeout(20)
@@ -128,7 +128,7 @@ def test_an_answer_counts_until_it_has_been_read(impatient):
 def test_a_slow_but_steady_reader_gets_its_answer(impatient):
     connection, reply = ask_for_a_large_answer(impatient)
     with connection:
-        for _ in range(30):  # Twice the timeout, in which it takes a tenth of the answer.
+        for _ in range(30):  # Read a tenth of the response, over twice the read timeout.
             reply.read(2**15)
             time.sleep(0.1)
         assert b"IEND" in reply.read()[-12:]

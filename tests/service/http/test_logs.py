@@ -1,4 +1,4 @@
-"""The log never holds a request up, and outlives trouble with its reader."""
+"""Logging never blocks a request, and recovers from a full disk or a slow reader."""
 
 import json
 import os

@@ -149,8 +149,8 @@ def test_no_library_starts_threads(bundled):
         bundled.client.post(route, content=PHOTO)
     bundled.client.get("/")
     threads = [len(list(Path(f"/proc/{each}/task").iterdir())) for each in process_ids(bundled)]
-    # Each has its event loop, log writer and watchdog. Requests sent one at a time never left the
-    # medium lane, and need one worker, or two if one is still handing its result back.
+    # Each process has an event loop, a log writer and a watchdog. These requests all use the medium
+    # lane, one at a time, so they need one worker, or two if the first is still returning a result.
     assert max(threads) <= 5
 
 
@@ -274,7 +274,7 @@ def test_connections_that_wait_in_the_kernel_are_answered_at_shutdown(models):
         waiting = [stack.enter_context(server.connect()) for _ in range(200)]
         for connection in waiting:
             connection.sendall(b"GET /models HTTP/1.1\r\nHost: test\r\n\r\n")
-        time.sleep(0.2)  # Its next look at the signals is then due at once.
+        time.sleep(0.2)  # Let its periodic check for a stop signal become overdue.
         server.process.send_signal(signal.SIGINT)
         server.process.send_signal(signal.SIGCONT)
         assert {connection.recv(12) for connection in waiting} == {b"HTTP/1.1 200"}
