@@ -1,1 +1,1 @@
-"""Finding what is wrong with labelled data, before anything learns from it."""
+"""Finding mistakes in labelled data before it is used for training."""

@@ -1,4 +1,4 @@
-"""What is wrong with a data set, found from its labels and its images' headers."""
+"""Running all checks on a data set, and describing the results for the user."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,19 +10,20 @@ from facepin_trainer.checks.duplicates import image_identities
 from facepin_trainer.checks.mirroring import check_declared_pairs
 from facepin_trainer.checks.outliers import find_outliers
 from facepin_trainer.datasets import Dataset, DatasetError, Finding, Sample
-from facepin_trainer.datasets.dataset import bounds, printable, some
+from facepin_trainer.datasets.dataset import bounds, first_few, group_by, printable
 from facepin_trainer.shapes import as_complex, mean_of_present, radius
 
 _SEVERITIES = ("error", "warning", "note")
 _EXAMPLES = 5
-_FEWEST_STILL_SAMPLES = 5
-# Two labellings of one image that are this near, in radii, are of the same object.
+_MIN_SAMPLES_FOR_CONSTANT = 5
+# Two shapes in one image are the same object if their points are this close on average, as a
+# fraction of the shape's radius.
 _SAME_OBJECT = 0.1
-_MOST_OBJECTS_COMPARED = 200
+_MAX_OBJECTS_COMPARED = 200
 
 
 def require_usable(dataset: Dataset, stream: TextIO | None = None) -> None:
-    """Print what was read and what is wrong with it. Raises DatasetError if anything is fatal."""
+    """Prints a summary of the data and its findings. Raises DatasetError if any is an error."""
     findings = check(dataset)
     print(describe(dataset), *describe_findings(findings), sep="\n", file=stream or sys.stderr)
     raise_for_errors(findings)
@@ -38,12 +39,13 @@ def raise_for_errors(findings: Iterable[Finding]) -> None:
 
 
 def check(dataset: Dataset) -> list[Finding]:
+    """Returns the findings of reading and of all checks, with the errors first."""
     findings = [
         *dataset.findings,
         *_missing_points(dataset),
-        *_still_points(dataset),
+        *_constant_points(dataset),
         *check_declared_pairs(dataset),
-        *_odd_shapes(dataset),
+        *_outlier_shapes(dataset),
         *(finding for sample in dataset.samples for finding in _off_the_image(sample)),
         *_duplicates(dataset),
     ]
@@ -65,7 +67,7 @@ def describe(dataset: Dataset) -> str:
         f"Read {', '.join(dataset.formats)}\n"
         f"  samples: {len(samples):,}\n"
         f"  images found: {images:,}\n"
-        f"  points: {len(dataset.point_names)}{scheme} ({some(dataset.point_names)})\n"
+        f"  points: {len(dataset.point_names)}{scheme} ({first_few(dataset.point_names)})\n"
         f"  missing points: {missing:,}\n"
         + (f"  hidden points: {hidden:,}\n" if hidden else "")
         + f"  boxes: {start}"
@@ -73,17 +75,23 @@ def describe(dataset: Dataset) -> str:
 
 
 def describe_findings(findings: Iterable[Finding], *, every: bool = False) -> list[str]:
-    """Lines to print: each topic with its count, and its first few examples or every one."""
-    topics: dict[tuple[str, str], list[str]] = {}
-    for finding in findings:
-        topics.setdefault((finding.severity, finding.topic), []).append(finding.detail)
+    """Formats findings as lines: each topic with its count and a few examples, or `every` one."""
+    topics = group_by(findings, lambda finding: (finding.severity, finding.topic))
     lines = []
-    for (severity, topic), details in topics.items():
-        shown = details if every else details[:_EXAMPLES]
-        lines += [f"{severity}: {topic} ({len(details):,})", *(f"  {each}" for each in shown)]
-        if len(shown) < len(details):
-            lines.append(f"  and {len(details) - len(shown):,} more (check --all lists them)")
+    for (severity, topic), of_topic in topics.items():
+        shown = of_topic if every else of_topic[:_EXAMPLES]
+        lines += [
+            f"{severity}: {topic} ({len(of_topic):,})",
+            *(f"  {each.detail}" for each in shown),
+        ]
+        if len(shown) < len(of_topic):
+            lines.append(f"  and {len(of_topic) - len(shown):,} more (check --all lists them)")
     return [printable(line) for line in lines]
+
+
+def print_findings(findings: Iterable[Finding], *, every: bool = False) -> None:
+    for line in describe_findings(findings, every=every):
+        print(line, file=sys.stderr)
 
 
 def _missing_points(dataset: Dataset) -> Iterator[Finding]:
@@ -98,11 +106,11 @@ def _missing_points(dataset: Dataset) -> Iterator[Finding]:
             yield Finding("warning", "a rare point: is its name misspelt?", detail)
 
 
-def _still_points(dataset: Dataset) -> Iterator[Finding]:
+def _constant_points(dataset: Dataset) -> Iterator[Finding]:
     shapes = dataset.shapes()
-    is_still = (np.fmin.reduce(shapes) == np.fmax.reduce(shapes)).all(axis=1)
-    is_still &= (~np.isnan(shapes[..., 0])).sum(axis=0) >= _FEWEST_STILL_SAMPLES
-    for point in np.flatnonzero(is_still).tolist():
+    is_constant = (np.fmin.reduce(shapes) == np.fmax.reduce(shapes)).all(axis=1)
+    is_constant &= (~np.isnan(shapes[..., 0])).sum(axis=0) >= _MIN_SAMPLES_FOR_CONSTANT
+    for point in np.flatnonzero(is_constant).tolist():
         topic = "a point that never moves: is it a landmark? (--points chooses the others)"
         yield Finding("warning", topic, f"point {dataset.point_names[point]}")
 
@@ -110,38 +118,35 @@ def _still_points(dataset: Dataset) -> Iterator[Finding]:
 def _off_the_image(sample: Sample) -> Iterator[Finding]:
     if sample.size is None:
         return
-    # A point on the very edge may be written as 0 or as the size, however its tool counts.
+    # Allow one pixel of slack, because tools count pixels from either 0 or 1.
     outside = int(((sample.points < -1) | (sample.points > sample.size)).any(axis=1).sum())
     if outside:
         detail = f"{sample.source} has {outside} outside {sample.size[0]} x {sample.size[1]}"
         yield Finding("warning", "points outside the image", detail, sample=sample)
     x1, y1, x2, y2 = bounds(sample.points)
     if (box := sample.box) and (x2 < box[0] or x1 > box[2] or y2 < box[1] or y1 > box[3]):
-        yield Finding(
-            "warning", "the box is not where the points are", sample.source, sample=sample
-        )
+        topic = "the box is not where the points are"
+        yield Finding("warning", topic, sample.source, sample=sample)
 
 
 def _duplicates(dataset: Dataset) -> Iterator[Finding]:
     shapes = as_complex(dataset.shapes())
-    nearness = _SAME_OBJECT * radius(shapes)
+    tolerance = _SAME_OBJECT * radius(shapes)
     earlier: dict[str, list[int]] = {}
     for index, image in enumerate(image_identities(dataset.samples)):
         sample = dataset.samples[index]
         others = earlier.setdefault(image, [])
-        if sample.size and (recent := others[-_MOST_OBJECTS_COMPARED:]):
-            gaps = np.nan_to_num(
-                mean_of_present(np.abs(shapes[recent] - shapes[index])), nan=np.inf
-            )
-            if dataset.whole_image or gaps.min() <= nearness[index]:
+        if sample.size and (recent := others[-_MAX_OBJECTS_COMPARED:]):
+            distances = mean_of_present(np.abs(shapes[recent] - shapes[index]))
+            gaps = np.nan_to_num(distances, nan=np.inf)
+            if dataset.whole_image or gaps.min() <= tolerance[index]:
                 detail = f"{sample.source} repeats {dataset.samples[recent[gaps.argmin()]].source}"
-                yield Finding(
-                    "warning", "duplicates: one object labelled twice", detail, sample=sample
-                )
+                topic = "duplicates: one object labelled twice"
+                yield Finding("warning", topic, detail, sample=sample)
         others.append(index)
 
 
-def _odd_shapes(dataset: Dataset) -> Iterator[Finding]:
+def _outlier_shapes(dataset: Dataset) -> Iterator[Finding]:
     for outlier in find_outliers(dataset.shapes()):
         sample = dataset.samples[outlier.sample]
         names = " and ".join(dataset.point_names[point] for point in outlier.points)

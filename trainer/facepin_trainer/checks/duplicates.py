@@ -16,7 +16,10 @@ _SAME_SHAPE = 1e-3
 
 
 def image_identities(samples: Sequence[Sample]) -> list[str]:
-    """A key for each sample's image, the same for the same bytes under any name."""
+    """Returns a key for each sample's image. Files with identical bytes get the same key.
+
+    Only files that have the same length as another are hashed.
+    """
     lengths = {sample.image: sample.image.stat().st_size for sample in samples if sample.size}
     uses = Counter(lengths.values())
     digests = {
@@ -27,17 +30,18 @@ def image_identities(samples: Sequence[Sample]) -> list[str]:
     return [digests.get(sample.image, str(sample.image)) for sample in samples]
 
 
-def shape_twins(points: Array) -> list[tuple[int, int]]:
-    """Pairs of (N, P, 2) shapes that differ only by a mirror, a shift or their size."""
+def equal_shape_pairs(points: Array) -> list[tuple[int, int]]:
+    """Index pairs of (N, P, 2) shapes that differ only by mirroring, translation or scale."""
     shapes = centred(as_complex(points))
     sizes = np.maximum(radius(shapes), 1e-6)
-    # Sorted distances from the axes depend neither on the order of the points nor on a mirror.
+    # A shape's signature is a subset of its points' sorted distances from the two axes. It changes
+    # neither when the points are reordered nor when the shape is mirrored.
     step = 1 + shapes.shape[1] // (_SIGNATURE_POINTS + 1)
     parts = [
         np.sort(np.abs(axis))[:, ::step] / sizes[:, None] for axis in (shapes.real, shapes.imag)
     ]
     if shapes.shape[1] < _SIGNATURE_POINTS:
-        # So few points would often match by chance.
+        # Shapes with so few points often match by chance, so their sizes must match as well.
         parts.append(sizes[:, None])
     signatures, first, copy_of = np.unique(
         np.nan_to_num(np.hstack(parts)), axis=0, return_index=True, return_inverse=True

@@ -1,4 +1,4 @@
-"""Which points change places when an image is mirrored."""
+"""Finding the mirror pairs: the points that swap places when an image is flipped left to right."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,26 +16,27 @@ from facepin_trainer.shapes import as_complex, centred, mean_shape, superimpose
 Pairs = list[tuple[int, int]]
 
 _TILTS = np.radians(range(-90, 90, 6))
-# Training mirrors left to right, so the axis of symmetry must be about upright, unless the
-# objects lie at angles that span more than a quarter turn.
-_MOST_TILT = np.radians(23)
+# Training flips images left to right, so the axis of symmetry must be within this angle of the
+# vertical. Any axis will do if the objects' rotations span more than _WIDE_SPAN.
+_MAX_TILT = np.radians(23)
 _WIDE_SPAN = np.radians(90)
-# In radii of the mean shape, which is far more symmetric than any one sample.
+# The asymmetry allowed in the mean shape, as a fraction of its radius. It grows with the sampling
+# error up to _MAX_TOLERANCE. Pairs that the point names imply are allowed much more.
 _TOLERANCE = 0.03
-_WIDEST_TOLERANCE = 0.08
+_MAX_TOLERANCE = 0.08
 _NAMED_TOLERANCE = 0.25
-# A lone letter, or a capital at either end: l_ear, ear.R, LEar, Lear, earR.
+# Matches the side in a point's name: left or right, or the letter in l_ear, ear.R, Lear or earR.
 _SIDE = re.compile(r"(?i:left|right|(?<![a-z])[lr](?![a-z])|^[lr])|(?<=[a-z])[LR](?![a-z])")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 def infer_mirror_pairs(dataset: Dataset) -> Pairs | None:
-    """As the data declares them, or from left and right in the names, or from the mean shape.
+    """The mirror pairs: as declared, or else from the point names, or else from the mean shape.
 
-    None unless the mirror image of a sample could be a sample too, so that mirroring is safe.
+    Returns None if mirroring is not safe, because a mirrored sample would not be a valid sample.
     """
     if whole := dataset.all_points:
-        # One eye is nearly symmetric too, but its mirror image is the other eye.
+        # Use all points: one selected eye looks symmetric, but it mirrors to the other eye.
         selected = [whole.point_names.index(name) for name in dataset.point_names]
         return select_pairs(infer_mirror_pairs(whole), selected)
     if dataset.mirror_pairs is not None:
@@ -44,26 +45,26 @@ def infer_mirror_pairs(dataset: Dataset) -> Pairs | None:
     mean = mean_shape(points)
     if len(mean) < 2 or np.isnan(mean).any():
         return None
-    turns = np.nansum(centred(as_complex(points)) * mean.conjugate(), axis=1)
-    span = np.ptp(np.percentile(np.angle(turns), [10, 90]))
-    most_tilt = np.pi if span > _WIDE_SPAN else _MOST_TILT
+    rotations = np.nansum(centred(as_complex(points)) * mean.conjugate(), axis=1)
+    span = np.ptp(np.percentile(np.angle(rotations), [10, 90]))
+    max_tilt = np.pi if span > _WIDE_SPAN else _MAX_TILT
     if named := pairs_from_names(dataset.point_names):
         asymmetry, tilt = _asymmetry(mean, mirror_order(named, len(mean)))
-        if asymmetry < _NAMED_TOLERANCE and abs(tilt) < most_tilt:
+        if asymmetry < _NAMED_TOLERANCE and abs(tilt) < max_tilt:
             return named
     if len(mean) < 3:
         return None
-    fits = [_reflect(mean, tilt) for tilt in _TILTS if abs(tilt) < most_tilt]
-    fits = [fit for fit in fits if abs(fit[1]) < most_tilt]
+    fits = [_reflect(mean, tilt) for tilt in _TILTS if abs(tilt) < max_tilt]
+    fits = [fit for fit in fits if abs(fit[1]) < max_tilt]
     asymmetry, tilt, partners = min(fits, key=lambda fit: fit[0], default=(np.inf, 0, mean))
     spread = np.nanmedian(np.abs(superimpose(as_complex(points[:500]), mean) - mean))
-    if asymmetry >= min(_TOLERANCE + 3 * spread / np.sqrt(len(points)), _WIDEST_TOLERANCE):
+    if asymmetry >= min(_TOLERANCE + 3 * spread / np.sqrt(len(points)), _MAX_TOLERANCE):
         return None
     return _pair_up(mean * np.exp(-1j * tilt), partners) or None
 
 
 def pairs_from_names(names: Sequence[str]) -> Pairs:
-    """Such as left_ear and right_ear, or earL and earR. Empty if a side lacks its partner."""
+    """Pairs names such as left_ear and right_ear. Returns [] if a left or right has no partner."""
     places = {name_key(name): index for index, name in enumerate(names)}
     pairs = []
     for index, name in enumerate(names):
@@ -81,7 +82,7 @@ def check_declared_pairs(dataset: Dataset) -> Iterator[Finding]:
     declared, names = dataset.mirror_pairs, dataset.point_names
     if not declared or dataset.has_face_scheme:
         return
-    # An animal seen from the side is symmetric under no pairs, and its declared ones stand.
+    # A shape without symmetry, such as an animal seen from the side, cannot contradict its pairs.
     if (found := infer_mirror_pairs(replace(dataset, mirror_pairs=None))) is None:
         return
     mean = mean_shape(dataset.shapes())
@@ -98,14 +99,17 @@ def check_declared_pairs(dataset: Dataset) -> Iterator[Finding]:
 
 
 def _asymmetry(mean: Array, partners: Array) -> tuple[float, float]:
-    """How far points are from their partners' reflections in the best axis, and its tilt."""
-    turn = np.exp(1j * np.angle(-(mean * mean[partners]).sum()))
-    gaps = np.abs(mean + turn * mean[partners].conjugate())
-    return float(np.sqrt((gaps**2).mean())), float(np.angle(turn) / 2)
+    """Measures how well `partners` maps the mean shape onto its own reflection.
+
+    Returns the RMS distance for the best axis of symmetry, and that axis's tilt in radians.
+    """
+    rotation = np.exp(1j * np.angle(-(mean * mean[partners]).sum()))
+    gaps = np.abs(mean + rotation * mean[partners].conjugate())
+    return float(np.sqrt((gaps**2).mean())), float(np.angle(rotation) / 2)
 
 
 def _reflect(mean: Array, tilt: float) -> tuple[float, float, Array]:
-    """The asymmetry about the best axis near this tilt, that axis's tilt, and the partners."""
+    """Finds an axis of symmetry near `tilt`. Returns its asymmetry, tilt and partner indices."""
     for _ in range(3):
         reflected = -np.exp(2j * tilt) * mean.conjugate()
         _, partners = linear_sum_assignment(np.abs(mean[:, None] - reflected) ** 2)
@@ -114,10 +118,13 @@ def _reflect(mean: Array, tilt: float) -> tuple[float, float, Array]:
 
 
 def _pair_up(mean: Array, partners: Array) -> Pairs:
-    """Pairs from a rough matching, which can confuse points as close as those of shut lips."""
+    """Refines a rough matching of an upright mean shape into pairs, or [] if it is not mutual.
+
+    The rough matching can confuse points that are very close, such as those of closed lips.
+    """
     reflected = -mean.conjugate()
     x, y = reflected.real, reflected.imag
-    # A smooth warp takes out what a slight average turn of the head leaves of asymmetry.
+    # Fit a polynomial warp first, to remove the asymmetry that a slight mean yaw causes.
     terms = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
     terms = terms[:, : max(3, len(mean) // 4)]
     warped = terms @ np.linalg.lstsq(terms, mean[partners])[0]

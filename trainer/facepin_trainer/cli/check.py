@@ -1,4 +1,4 @@
-"""facepin-trainer check: what was read, and what is wrong with it."""
+"""`facepin-trainer check`: summarise labelled data, and list its problems."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -53,7 +53,7 @@ def _write_sheet(path: Path, dataset: "Dataset", findings: "list[Finding]") -> N
         print("There is no image to draw on a contact sheet.")
         return
     flagged = dict.fromkeys(finding.sample for finding in findings if finding.sample)
-    # Some room is kept for ordinary samples, to compare the suspects with.
+    # Keep a quarter of the tiles for ordinary samples, to compare the suspect ones with.
     suspects = [sample for sample in flagged if sample.size][: _SHEET_TILES * 3 // 4]
     others = [sample for sample in drawable if sample not in flagged]
     room = min(_SHEET_TILES - len(suspects), len(others))

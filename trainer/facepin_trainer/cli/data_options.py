@@ -1,11 +1,10 @@
 """The flags that several commands share: which labelled data to read or write, and how."""
 
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import fields
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from facepin.errors import OptionError
 
@@ -106,31 +105,28 @@ def add_effort_argument(parser: ArgumentParser) -> None:
 def read_options(args: Namespace, *, held_out: bool = False) -> "ReadOptions":
     from facepin_trainer.datasets import ReadOptions
 
-    flags: dict[str, Any] = vars(args) | {
-        "tps_curves": args.tps_curves or bool(args.curve_points),
-        "held_out": held_out,
-    }
+    flags = dict(vars(args), held_out=held_out)
+    flags["tps_curves"] = args.tps_curves or bool(args.curve_points)
     return ReadOptions(**{option.name: flags[option.name] for option in fields(ReadOptions)})
 
 
 def read_data(args: Namespace, *, held_out: bool = False) -> "Dataset":
-    """With `held_out`, data that has a test split gives that split, and otherwise the rest."""
+    """Reads the command's data: its test split with `held_out`, and otherwise the rest."""
     from facepin_trainer.datasets import read_dataset
 
     return read_dataset(args.data, read_options(args, held_out=held_out))
 
 
 def require_readable(dataset: "Dataset") -> None:
-    """Prints what reading came across, and raises if any of it is an error."""
-    from facepin_trainer.checks.checking import describe_findings, raise_for_errors
+    """Prints the findings from reading the data, and raises DatasetError if any is an error."""
+    from facepin_trainer.checks.checking import print_findings, raise_for_errors
 
-    for line in describe_findings(dataset.findings):
-        print(line, file=sys.stderr)
+    print_findings(dataset.findings)
     raise_for_errors(dataset.findings)
 
 
 def check_writable(flag: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
-    """Refuses, before the work, a file that could not be written after it."""
+    """Checks that an output can be written, so that a command fails before it does any work."""
     if path is None:
         return
     if path.suffix.lower() not in suffixes:
@@ -140,6 +136,5 @@ def check_writable(flag: str, path: Path | None, suffixes: tuple[str, ...]) -> N
     try:
         TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise OptionError(
-            f"{flag} {path}: cannot write in {path.parent}: {error.strerror}"
-        ) from None
+        reason = f"cannot write in {path.parent}: {error.strerror}"
+        raise OptionError(f"{flag} {path}: {reason}") from None

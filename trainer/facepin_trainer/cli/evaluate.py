@@ -1,4 +1,4 @@
-"""facepin-trainer evaluate: how far a model's points are from the labels."""
+"""`facepin-trainer evaluate`: measure a model's error on labelled data."""
 
 import json
 import sys
@@ -7,13 +7,7 @@ from pathlib import Path
 
 from facepin.errors import OptionError
 from facepin.io.atomic import write_atomically
-from facepin_trainer.cli.data_options import (
-    add_data_arguments,
-    add_effort_argument,
-    check_writable,
-    read_data,
-    require_readable,
-)
+from facepin_trainer.cli import data_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,8 +40,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="PERCENT",
         help="the error above which a sample has failed, and where the AUC ends (default: 8)",
     )
-    add_effort_argument(parser)
-    add_data_arguments(parser)
+    data_options.add_effort_argument(parser)
+    data_options.add_data_arguments(parser)
 
 
 def run(args: Namespace) -> int:
@@ -59,17 +53,18 @@ def run(args: Namespace) -> int:
 
     if not 0 < args.threshold <= 100:
         raise OptionError(f"--threshold is a percentage above 0, not {args.threshold:g}")
-    check_writable("--report", args.report, (".html", ".htm"))
+    data_options.check_writable("--report", args.report, (".html", ".htm"))
     for path in args.data:
         if path.suffix == ".facepin":
             raise OptionError(f"{path} is a model, not data: put --compare before it")
     given = [args.model, *args.compare]
     aligners = [Aligner(model) for model in given]
+    # If two models have the same name, label all of them with their paths.
     if len({aligner.name for aligner in aligners}) < len(aligners):
         for aligner, model in zip(aligners, given, strict=True):
             aligner.name = model
-    dataset = read_data(args, held_out=True)
-    require_readable(dataset)
+    dataset = data_options.read_data(args, held_out=True)
+    data_options.require_readable(dataset)
     evaluation = evaluate(
         aligners,
         dataset,
@@ -78,11 +73,10 @@ def run(args: Namespace) -> int:
         whole_image=args.boxes == WHOLE_IMAGE,
         options=AlignOptions(effort=args.effort),
     )
-    print(
-        json.dumps(summary.as_json(evaluation), indent=2)
-        if args.json
-        else summary.as_text(evaluation)
-    )
+    if args.json:
+        print(json.dumps(summary.as_json(evaluation), indent=2))
+    else:
+        print(summary.as_text(evaluation))
     if args.report:
         from facepin_trainer.evaluation.report import as_html
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from facepin.errors import OptionError
+from facepin_trainer.cli.data_options import add_effort_argument
 
 if TYPE_CHECKING:
     from facepin import Aligner, Detector
@@ -19,12 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write"
     )
-    parser.add_argument(
-        "--effort",
-        choices=("auto", "best"),
-        default="auto",
-        help="as for `facepin align`; it is fixed in the graph (default: auto)",
-    )
+    add_effort_argument(parser)
 
 
 def run(args: Namespace) -> int:

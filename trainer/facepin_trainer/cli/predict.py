@@ -1,7 +1,6 @@
-"""facepin-trainer predict: label new images, in the format that the extension names."""
+"""`facepin-trainer predict`: label new images with a model."""
 
 import math
-import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from facepin_trainer.cli.data_options import add_effort_argument, add_output_arg
 if TYPE_CHECKING:
     from facepin_trainer.datasets import Sample
 
-_LEAST_SURE = 5
+_LOWEST_SCORES_SHOWN = 5
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,7 +49,7 @@ def run(args: Namespace) -> int:
     from facepin.batch.job import FileAligner, JobOptions
     from facepin.pipeline.locator import Locator
     from facepin.pipeline.options import AlignOptions
-    from facepin_trainer.checks.checking import describe_findings
+    from facepin_trainer.checks.checking import print_findings
     from facepin_trainer.datasets.boxes import WHOLE_IMAGE
     from facepin_trainer.datasets.save import check_output, save
     from facepin_trainer.labelling import predict
@@ -66,31 +65,26 @@ def run(args: Namespace) -> int:
     )
     worker = FileAligner(JobOptions(args.model, args.detector, options, has_table=True))
     jobs, whole_image = predict.list_jobs(args.images), args.boxes == WHOLE_IMAGE
-    is_found_anyway = worker.aligner.card.whole_image or args.detector not in (None, "none")
-    if not whole_image and (args.boxes or not is_found_anyway):
+    needs_no_boxes = worker.aligner.card.whole_image or args.detector not in (None, "none")
+    if not whole_image and (args.boxes or not needs_no_boxes):
         jobs = predict.with_boxes(jobs, args.boxes)
     tables = {job.boxes_file for job in jobs} - {None}
     check_not_input("--out", args.out, *tables)
-    if not (
-        whole_image
-        or tables
-        or Locator(worker.aligner, worker.pipeline.detector, options).can_search
-    ):
+    has_boxes = whole_image or tables
+    if not has_boxes and not Locator(worker.aligner, worker.pipeline.detector, options).can_search:
         raise BoxError(
             "the model needs boxes: pass --boxes FILE (a CSV of file,x1,y1,x2,y2), or "
             "--boxes whole-image if each image is a close crop"
         )
     dataset = predict.label_all(worker, jobs, whole_image)
-    for line in describe_findings(dataset.findings, every=True):
-        print(line, file=sys.stderr)
+    print_findings(dataset.findings, every=True)
     labelled = [sample for sample in dataset.samples if sample.size]
     if not labelled:
         raise OptionError(f"nothing was labelled, so {args.out} was not written")
     # Only a TPS file can hold the records that were not labelled.
     scaled = [replace(each, scale=each.scale or args.scale) for each in dataset.samples]
-    save(
-        replace(dataset, samples=scaled if suffix == ".tps" else labelled), args.out, args.overwrite
-    )
+    samples = scaled if suffix == ".tps" else labelled
+    save(replace(dataset, samples=samples), args.out, args.overwrite)
     _summarise(args.out, labelled)
     return int(any(finding.severity == "error" for finding in dataset.findings))
 
@@ -99,6 +93,8 @@ def _summarise(out: Path, samples: "list[Sample]") -> None:
     images = len({sample.image for sample in samples})
     print(f"Wrote {out} (samples: {len(samples):,}, images: {images:,})")
     scored = sorted((each.score, each.image) for each in samples if each.score is not None)
-    if len(scored) > _LEAST_SURE:
+    if len(scored) > _LOWEST_SCORES_SHOWN:
         print("The least sure, to look at first:")
-        print(*(f"  {score:.2f}  {image}" for score, image in scored[:_LEAST_SURE]), sep="\n")
+        print(
+            *(f"  {score:.2f}  {image}" for score, image in scored[:_LOWEST_SCORES_SHOWN]), sep="\n"
+        )

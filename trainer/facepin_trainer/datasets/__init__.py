@@ -1,4 +1,4 @@
-"""Labelled images, read from whichever format they were saved in."""
+"""Reading labelled images from any of the supported annotation formats."""
 
 from facepin_trainer.datasets.dataset import (
     Box,

@@ -1,4 +1,4 @@
-"""Giving shapes their boxes."""
+"""Finding, matching and validating the bounding box of each sample."""
 
 import math
 from collections import Counter
@@ -14,11 +14,12 @@ from facepin_trainer.datasets.dataset import Box, DatasetError, Finding, Sample,
 
 FROM_POINTS = "points"
 WHOLE_IMAGE = "whole-image"
+# The values of --boxes that are keywords and not file names.
 NOT_FILES = (FROM_POINTS, WHOLE_IMAGE)
 
 
 def best_box(points: Floats, boxes: Iterable[Box]) -> Box | None:
-    """Of the boxes that hold the middle of the points, the one that fits them best."""
+    """Of the boxes around the points' centre, returns the one closest to the points' bounds."""
     if np.isnan(points).all():
         return None
     tight = bounds(points)
@@ -32,10 +33,10 @@ def _is_usable(box: Box) -> bool:
 
 
 def checked(sample: Sample, findings: list[Finding]) -> Sample:
-    """The sample, marked as unusable if no model could start from its box."""
+    """Returns the sample, marked as unusable if its box is empty or lies outside its image."""
     if sample.size is None:
         return sample
-    x1, y1, x2, y2 = box = sample.box or bounds(sample.points)
+    x1, y1, x2, y2 = box = sample.box_or_bounds()
     if not _is_usable(box):
         topic = "an empty or inverted box" if sample.box else "no box, and too few points for one"
     elif x2 < 0 or y2 < 0 or x1 >= sample.size[0] or y1 >= sample.size[1]:
@@ -47,7 +48,10 @@ def checked(sample: Sample, findings: list[Finding]) -> Sample:
 
 
 def covers_image(sample: Sample) -> bool:
-    """Tools that insist on a box, as dlib does, are given the whole image as one."""
+    """Whether a sample's box is its whole image, to within 3 pixels.
+
+    Tools such as dlib require a box, so their users give the whole image when they have none.
+    """
     if sample.box is None or sample.size is None:
         return False
     width, height = sample.size
@@ -55,11 +59,12 @@ def covers_image(sample: Sample) -> bool:
 
 
 def usual_boxes_file(folder: Path) -> Path | None:
+    """The folder's boxes.csv, in any letter case, if it has one."""
     return min(folder.glob("[Bb][Oo][Xx][Ee][Ss].[Cc][Ss][Vv]"), default=None)
 
 
 def find_boxes_file(name: str, folder: Path) -> Path:
-    """A bare name is first looked for beside the labels, so that each folder can have its own."""
+    """Finds the file that --boxes names. `folder` comes first, so each folder can have its own."""
     for path in (folder / name, Path(name)):
         if path.is_file():
             return path
@@ -70,7 +75,7 @@ def find_boxes_file(name: str, folder: Path) -> Path:
 
 
 def boxes_by_image(path: Path, images: Iterable[Path]) -> dict[Path, list[Box]]:
-    """For the images that the file lists."""
+    """Reads a table of boxes, and returns the boxes of those `images` that it lists."""
     boxes, _ = boxes_of(images, read_box_table(path), path.parent)
     return {
         image: [(x1, y1, x2, y2) for x1, y1, x2, y2 in listed] for image, listed in boxes.items()
@@ -78,12 +83,13 @@ def boxes_by_image(path: Path, images: Iterable[Path]) -> dict[Path, list[Box]]:
 
 
 def with_boxes_from(path: Path, samples: list[Sample], findings: list[Finding]) -> list[Sample]:
+    """Gives each sample its box from the table at `path`."""
     by_image = boxes_by_image(path, (sample.image for sample in samples))
     shapes_in = Counter(sample.image for sample in samples)
     boxed = []
     for sample in samples:
         listed = by_image.get(sample.image, [])
-        # A detector's poor box is still the box to start from.
+        # An image's only box belongs to its only shape, even if a detector placed it badly.
         is_only = len(listed) == shapes_in[sample.image] == 1
         box = listed[0] if is_only else best_box(sample.points, listed)
         if box is None and sample.size:

@@ -1,8 +1,9 @@
-"""Asking the images whether a file's coordinates were read as they were meant.
+"""Testing against the images whether a file's coordinates were interpreted correctly.
 
-Files seldom state their units, which way y points, or whether their tool applied EXIF
-orientation. Under the right convention the shapes fit their images, and the surroundings of a
-point look alike from one image to the next. A wrong one is reported, never corrected by guessing.
+Files seldom state their units, the direction of y, or whether EXIF orientation was applied. Under
+the right convention the shapes lie inside their images, and the patch around a given landmark looks
+similar from one image to the next. If another convention fits better, that is reported as an error.
+Coordinates are never corrected by guessing.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,20 +19,23 @@ import numpy as np
 from facepin.errors import FacepinError
 from facepin.geometry import Array, Pixels, as_pairs
 from facepin.imaging import read_image
-from facepin_trainer.datasets.coordinates import points_in_pixels
+from facepin_trainer.datasets.coordinates import in_pixels
 from facepin_trainer.datasets.dataset import Finding, ReadOptions, Sample, Units
-from facepin_trainer.datasets.formats.records import Labels, Record, size_of
+from facepin_trainer.datasets.formats.records import Labels, RawSample
 from facepin_trainer.shapes import as_complex, centred, mean_shape, radius
 
-Reading = Callable[[Record], Record]
-Labelled = Sequence[tuple[Record, Sample]]
+# A function that changes a record's conventions, such as its units or the direction of y.
+Interpretation = Callable[[RawSample], RawSample]
+Labelled = Sequence[tuple[RawSample, Sample]]
 
-_FEWEST_IMAGES = 4
-_MOST_IMAGES = 16
-_MOST_SHAPES = 200
-_MOST_POINTS = 24
-_PATCH = 9
-# Shapes that all stay within this share of the width and height from the origin are not in pixels.
+# The comparison needs a few images, and is limited to a subsample so that it stays quick.
+_MIN_IMAGES = 4
+_MAX_IMAGES = 16
+_MAX_SHAPES = 200
+_MAX_POINTS = 24
+_PATCH_SIDE = 9
+# If the shapes stay within this fraction of the image's size from the origin, their coordinates are
+# probably not pixels.
 _CORNER = 0.15
 _UNITS: dict[Units, str] = {
     "scale": "in real units, to be divided by their scale",
@@ -41,24 +45,31 @@ _UNITS: dict[Units, str] = {
 
 
 class _Alternative(NamedTuple):
+    """Another way to interpret a file, with the advice to print if it fits the images better."""
+
     convention: str
     advice: str
-    reading: Reading
+    reading: Interpretation
 
 
 def check_conventions(
     path: Path, labels: Labels, labelled: Labelled, options: ReadOptions
 ) -> list[Finding]:
-    """What the images say of `labelled`: the records of `path`, each with the sample it gave."""
+    """Returns a finding if the images contradict, or cannot confirm, how `path` was interpreted.
+
+    `labelled` pairs each record of the file with the sample that was made from it.
+    """
     usable = [(record, sample) for record, sample in labelled if sample.size]
     if not usable:
         return []
-    turned = [each for each in usable if each[1].orientation != 1]
-    some, first = _spread(usable, _MOST_SHAPES), usable[0][0]
+    rotated = [each for each in usable if each[1].orientation != 1]
+    subset, first = _subsample(usable, _MAX_SHAPES), usable[0][0]
     others = [
-        each for each in _alternatives(labels, first, turned, options) if _fits(each.reading, some)
+        each
+        for each in _alternatives(labels, first, rotated, options)
+        if _fits(each.reading, subset)
     ]
-    if options.units is None and not _fits(_as_read, some):
+    if options.units is None and not _fits(_unchanged, subset):
         guesses = (each.advice for each in others if each.convention != "y")
         guess = next(guesses, "Were the images resized, or are the units not pixels?")
         topic = (
@@ -66,16 +77,16 @@ def check_conventions(
             f"{guess} (--units pixels takes them as they are)"
         )
         return [Finding("error", topic, str(path), skippable=False)]
-    by_image = {each[1].image: each for each in (*_spread(some), *_spread(turned))}
-    leads = _leads([each.reading for each in others], list(by_image.values()))
-    if max(leads, default=0) > 0:
-        advice = others[np.argmax(leads)].advice
+    by_image = {each[1].image: each for each in (*_subsample(subset), *_subsample(rotated))}
+    gains = _similarity_gains([each.reading for each in others], list(by_image.values()))
+    if max(gains, default=0) > 0:
+        advice = others[np.argmax(gains)].advice
         topic = f"the points match the images better when read otherwise. {advice}"
         return [Finding("error", topic, str(path), skippable=False)]
     # TPS's y is defined to point up, so only a table's needs to be confirmed.
     if not labels.y_axis_assumed or first.y_up:
         return []
-    if any(each.convention == "y" and lead < 0 for each, lead in zip(others, leads, strict=True)):
+    if any(each.convention == "y" and gain < 0 for each, gain in zip(others, gains, strict=True)):
         return [Finding("note", "y points down, as the images confirm", str(path))]
     topic = (
         "y is taken to point down, which neither the table nor its images confirm. "
@@ -84,21 +95,24 @@ def check_conventions(
     return [Finding("warning", topic, str(path))]
 
 
-def _as_read(record: Record) -> Record:
+def _unchanged(record: RawSample) -> RawSample:
     return record
 
 
 def _alternatives(
-    labels: Labels, first: Record, turned: Labelled, options: ReadOptions
+    labels: Labels, first: RawSample, rotated: Labelled, options: ReadOptions
 ) -> Iterator[_Alternative]:
-    """The conventions that neither the file nor an option rules out."""
+    """Yields the other conventions that neither the file nor an option rules out.
+
+    `first` is any record of the file, and `rotated` holds those with an EXIF orientation.
+    """
     if options.units is None and first.units == "pixels":
         for units, meaning in _UNITS.items():
             if units != "scale" or first.scale:
                 advice = f"They seem to be {meaning}: if so, pass --units {units}"
                 yield _Alternative("units", advice, partial(replace, units=units))
-    if options.exif is None and turned:
-        ignored = turned[0][0].exif_ignored
+    if options.exif is None and rotated:
+        ignored = rotated[0][0].exif_ignored
         seen, taken = ("applied", "ignored") if ignored else ("ignored", "applied")
         advice = (
             f"The labelling tool seems to have {seen} the images' EXIF orientation: "
@@ -116,86 +130,90 @@ def _alternatives(
         )
 
 
-def _spread(labelled: Labelled, most: int = _MOST_IMAGES) -> Labelled:
+def _subsample(labelled: Labelled, most: int = _MAX_IMAGES) -> Labelled:
+    """Returns at most `most` evenly spaced items."""
     return labelled[:: 1 + len(labelled) // (most + 1)]
 
 
-def _read(reading: Reading, labelled: Labelled) -> Array:
-    """The (N, P, 2) pixels that a reading gives."""
-    records = [(reading(record), sample) for record, sample in labelled]
+def _pixel_shapes(reading: Interpretation, labelled: Labelled) -> Array:
+    """The (N, P, 2) points in pixels, under the given interpretation."""
     return np.stack(
-        [
-            points_in_pixels(each.points, each, sample.size, sample.orientation)
-            for each, sample in records
-        ]
+        [in_pixels(reading(record), sample.size, sample.orientation) for record, sample in labelled]
     )
 
 
-def _fits(reading: Reading, labelled: Labelled) -> bool:
+def _fits(reading: Interpretation, labelled: Labelled) -> bool:
     """Whether most shapes lie mainly inside their images, and not all in the origin's corner."""
-    sizes = np.array([size_of(sample) for _, sample in labelled])[:, None]
-    placed = _read(reading, labelled) / sizes
+    sizes = np.array([sample.known_size for _, sample in labelled])[:, None]
+    placed = _pixel_shapes(reading, labelled) / sizes
     outside = (np.abs(placed - 0.5) > 0.55).any(axis=2).sum(axis=1)
     are_outside = np.mean(outside > (~np.isnan(placed[..., 0])).sum(axis=1) / 3) > 0.5
-    from_origin = np.abs(
-        _read(lambda each: replace(reading(each), y_up=False, exif_ignored=False), labelled)
-    )
-    are_huddled = np.percentile(np.nanmax(from_origin / sizes, axis=(1, 2)), 90) < _CORNER
-    if len({sample.image for _, sample in labelled}) >= _FEWEST_IMAGES:
-        return not (are_outside or are_huddled)
-    # A few small objects may lie in a corner by chance, but not within its first pixel.
-    return not (are_huddled and (np.nanmax(from_origin) <= 1.5 or labelled[0][0].scale))
+    unflipped = partial(replace, y_up=False, exif_ignored=False)
+    from_origin = np.abs(_pixel_shapes(lambda each: unflipped(reading(each)), labelled))
+    are_in_corner = np.percentile(np.nanmax(from_origin / sizes, axis=(1, 2)), 90) < _CORNER
+    if len({sample.image for _, sample in labelled}) >= _MIN_IMAGES:
+        return not (are_outside or are_in_corner)
+    # With so few images, small objects may lie in a corner by chance. That counts against the units
+    # only if they lie within the first pixel, or if the file has a scale.
+    return not (are_in_corner and (np.nanmax(from_origin) <= 1.5 or labelled[0][0].scale))
 
 
-def _leads(readings: list[Reading], labelled: Labelled) -> list[float]:
-    """By how much each reading matches the images better than ours; 0 unless that is clear."""
-    if not readings or len(labelled) < _FEWEST_IMAGES:
+def _similarity_gains(readings: list[Interpretation], labelled: Labelled) -> list[float]:
+    """For each interpretation, how much more alike it makes the landmarks' patches across images.
+
+    The gain is a difference of mean correlations, relative to the current interpretation. It is 0
+    if the difference is not significant.
+    """
+    if not readings or len(labelled) < _MIN_IMAGES:
         return [0.0] * len(readings)
-    shapes = np.stack([_read(reading, labelled) for reading in (_as_read, *readings)])
-    frames = np.stack([_frames(each) for each in shapes])
-    shapes = shapes[:, :, :: 1 + shapes.shape[2] // _MOST_POINTS]
-    patches = np.zeros((*shapes.shape[:3], _PATCH**2))
+    shapes = np.stack([_pixel_shapes(reading, labelled) for reading in (_unchanged, *readings)])
+    steps = np.stack([_patch_steps(each) for each in shapes])
+    shapes = shapes[:, :, :: 1 + shapes.shape[2] // _MAX_POINTS]
+    patches = np.zeros((*shapes.shape[:3], _PATCH_SIDE**2))
     for index, (_, sample) in enumerate(labelled):
-        with suppress(FacepinError):  # Whatever decodes it next will say why it cannot.
+        # An image that cannot be decoded is skipped here. Training or evaluation reports it later.
+        with suppress(FacepinError):
             pixels = read_image(sample.image).pixels
-            for reading in range(len(shapes)):
-                patches[reading, index] = _patches(
-                    pixels, shapes[reading, index], frames[reading, index]
-                )
-    # The mean correlation of each patch with the same point's in the other images.
+            for at in range(len(shapes)):
+                patches[at, index] = _patches(pixels, shapes[at, index], steps[at, index])
+    # Correlate each patch with the patches of the same landmark in the other images, and average.
     elsewhere = patches.sum(axis=1, keepdims=True) - patches
-    ours, *likenesses = (patches * elsewhere).sum(axis=-1) / (len(labelled) - 1)
-    leads = []
-    for shape, likeness in zip(shapes[1:], likenesses, strict=True):
-        moved = np.abs(shape - shapes[0]).max(axis=-1) > 0
-        leads.append(_clear_lead(likeness[moved], ours[moved]))
-    return leads
+    current, *alternatives = (patches * elsewhere).sum(axis=-1) / (len(labelled) - 1)
+    # Compare only the landmarks that an alternative moves.
+    moved = np.abs(shapes[1:] - shapes[0]).max(axis=-1) > 0
+    return [
+        _significant_difference(other[at], current[at])
+        for other, at in zip(alternatives, moved, strict=True)
+    ]
 
 
-def _clear_lead(first: Array, second: Array) -> float:
-    """The difference of two mean correlations, if it is large and no accident; otherwise 0."""
-    if len(first) < _FEWEST_IMAGES:
+def _significant_difference(first: Array, second: Array) -> float:
+    """The mean of `first - second` if it is both large and statistically significant, else 0."""
+    if len(first) < _MIN_IMAGES:
         return 0.0
-    lead = float(np.mean(first - second))
+    gain = float(np.mean(first - second))
     standard_error = np.std(first - second) / np.sqrt(len(first))
     least = max(0.1, 4 * standard_error, min(first.mean(), second.mean()) / 2)
-    return lead if abs(lead) > least else 0.0
+    return gain if abs(gain) > least else 0.0
 
 
-def _frames(points: Array) -> Array:
-    """For each shape, one step of its patches as x + iy. Patches turn and grow with the object."""
+def _patch_steps(points: Array) -> Array:
+    """For each of (N, P, 2) shapes, the step between neighbouring patch pixels, as x + iy.
+
+    The step follows the object's size and rotation, so that patches are comparable between images.
+    """
     shapes = as_complex(points)
     turn = np.nansum(centred(shapes) * mean_shape(points).conjugate(), axis=1)
-    return np.asarray(np.maximum(1, radius(shapes) / 3 / _PATCH) * np.exp(1j * np.angle(turn)))
+    return np.asarray(np.maximum(1, radius(shapes) / 3 / _PATCH_SIDE) * np.exp(1j * np.angle(turn)))
 
 
-def _patches(pixels: Pixels, points: Array, frame: complex) -> Array:
-    """The surroundings of the points, as rows of zero mean and at most unit length."""
+def _patches(pixels: Pixels, points: Array, patch_step: complex) -> Array:
+    """Samples a square patch around each point, as a row of zero mean and a norm of 1 or less."""
     # OpenCV remaps only images of under 32,767 pixels a side.
-    step = max(min(abs(frame), min(pixels.shape)), max(pixels.shape) / 30_000)
+    step = max(min(abs(patch_step), min(pixels.shape)), max(pixels.shape) / 30_000)
     small = cv2.resize(pixels, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
-    offsets = np.arange(_PATCH) - _PATCH // 2
-    grid = (offsets + 1j * offsets[:, None]).ravel() * frame
+    offsets = np.arange(_PATCH_SIDE) - _PATCH_SIDE // 2
+    grid = (offsets + 1j * offsets[:, None]).ravel() * patch_step
     where = (np.nan_to_num(as_complex(points))[:, None] + grid + (0.5 + 0.5j)) / step - (0.5 + 0.5j)
     rows = cv2.remap(
         small, as_pairs(where), None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
@@ -203,5 +221,5 @@ def _patches(pixels: Pixels, points: Array, frame: complex) -> Array:
     rows = rows.astype(np.float64)
     rows -= rows.mean(axis=1, keepdims=True)
     is_inside = ((points >= 0) & (points < pixels.shape[::-1])).all(axis=1, keepdims=True)
-    # The floor keeps blank background, which is alike everywhere, from counting.
-    return np.asarray(is_inside * rows / (_PATCH * (rows.std(axis=1, keepdims=True) + 2)))
+    # Adding 2 grey levels to the deviation damps blank background, which looks alike everywhere.
+    return np.asarray(is_inside * rows / (_PATCH_SIDE * (rows.std(axis=1, keepdims=True) + 2)))

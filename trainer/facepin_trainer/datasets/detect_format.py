@@ -1,4 +1,4 @@
-"""Telling a file's format from its content, and which files of a folder to read."""
+"""Detecting a file's annotation format from its content, and choosing a folder's files to read."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from facepin.imaging import IMAGE_SUFFIXES
-from facepin_trainer.datasets.dataset import DatasetError, Finding, ReadOptions, some
+from facepin_trainer.datasets.dataset import DatasetError, Finding, ReadOptions, first_few, group_by
 from facepin_trainer.datasets.formats import (
     coco,
     cvat,
@@ -31,9 +31,9 @@ class Format:
     name: str
     read: Callable[[Path, ReadOptions], Labels]
     signature: str
-    """A pattern in the text that the formats listed after this one do not have."""
+    """A regular expression that identifies the format. Formats are tried in their listed order."""
     whole_set: bool = False
-    """A file is a whole data set, so a second one beside it is likely a test set or a copy."""
+    """True if one file holds a whole data set, so a second is probably a test set or a copy."""
 
 
 PTS = Format("iBUG .pts", pts.read, r"\bn_points\b|^version\s*:\s*1\b")
@@ -65,8 +65,8 @@ _BY_SUFFIX = {
     ".csv": _TEXT,
     ".tsv": _TEXT,
 }
-_CERTAIN = {".pts": PTS, ".tps": TPS}
-KNOWN = (
+_KNOWN_BY_SUFFIX = {".pts": PTS, ".tps": TPS}
+_FORMAT_NAMES = (
     "iBUG .pts, dlib XML, COCO keypoints, TPS, CSV, DeepLabCut, WFLW, CVAT, Label Studio, "
     "labelme and YOLO pose"
 )
@@ -75,7 +75,10 @@ KNOWN = (
 def detect_format(
     path: Path, options: ReadOptions, findings: list[Finding]
 ) -> tuple[Format, list[Path]]:
-    """The format of a file or folder, and the files to read. `findings` gets those left out."""
+    """Returns the format of a file or folder, and the files to read.
+
+    A note is appended to `findings` for each part that is left out.
+    """
     if yolo_pose.lies_in_data_set(path):
         return YOLO, [path]
     if path.is_dir():
@@ -93,12 +96,14 @@ def detect_format(
                 f"{path} is a Label Studio configuration and holds no landmarks: "
                 "give the JSON export, and keep this file beside it"
             )
-        raise DatasetError(f"{path} holds no landmarks in a known format: those are {KNOWN}")
+        raise DatasetError(
+            f"{path} holds no landmarks in a known format: those are {_FORMAT_NAMES}"
+        )
     return TABLE, [path]
 
 
 def _format_of(path: Path, candidates: tuple[Format, ...]) -> Format | None:
-    if certain := _CERTAIN.get(path.suffix.lower()):
+    if certain := _KNOWN_BY_SUFFIX.get(path.suffix.lower()):
         return certain
     text = read_text(path) if candidates else ""
     flags = re.IGNORECASE | re.MULTILINE
@@ -122,11 +127,14 @@ def _detect_in_folder(
     if not formats:
         tables = [file for file in files if file.suffix.lower() == ".csv"]
         if len(tables) == 1:
-            return TABLE, tables  # Reading it will say what it lacks.
-        raise DatasetError(f"{folder} has no annotation files; the known formats are {KNOWN}")
+            # Assume that the only CSV file holds the labels. Its reader then says what it lacks.
+            return TABLE, tables
+        raise DatasetError(
+            f"{folder} has no annotation files; the known formats are {_FORMAT_NAMES}"
+        )
 
     def split_of(file: Path) -> Path:
-        """A file that is named after its image says nothing of a split."""
+        """The path that may say "test": the folder, if the file is named after its image."""
         return file.parent if formats[file] in (PTS, LABELME) else file
 
     chosen, left = of_split(formats, lambda file: str(split_of(file).relative_to(folder)), options)
@@ -134,10 +142,7 @@ def _detect_in_folder(
     kind, *others = dict.fromkeys(formats[file] for file in chosen)
     side_by_side = max(Counter(file.parent for file in chosen).values()) > 1
     if others or (kind.whole_set and side_by_side):
-        listed = some(
-            file
-            for each in (kind, *others)
-            for file in [f for f in chosen if formats[f] is each][:3]
-        )
+        by_format = group_by(chosen, formats.__getitem__).values()
+        listed = first_few(file for files in by_format for file in files[:3])
         raise DatasetError(f"{folder} has several sets of labels ({listed}): name those to read")
     return kind, chosen

@@ -1,4 +1,4 @@
-"""Finding the image that a record names, and putting its points in that image's pixels."""
+"""Finding the image that a record names, and turning the record into a sample of that image."""
 
 import os
 import posixpath
@@ -12,32 +12,32 @@ from facepin.errors import FacepinError, describe
 from facepin.imaging import ImageHeader, read_header
 from facepin.imaging.orientation import turned_size
 from facepin.io.paths import ImageIndex, absolute, find_images, folded, is_image_path
-from facepin_trainer.datasets.coordinates import box_in_pixels, labelled_size, points_in_pixels
-from facepin_trainer.datasets.dataset import Finding, ReadOptions, Sample, some
-from facepin_trainer.datasets.formats.records import Record
+from facepin_trainer.datasets.coordinates import box_in_pixels, in_pixels, labelled_size
+from facepin_trainer.datasets.dataset import Finding, ReadOptions, Sample, first_few
+from facepin_trainer.datasets.formats.records import RawSample
 
 
 class ImageFinder:
-    """Knows where to look for a label file's images. Each folder and header is read once."""
+    """Finds the images that label files name. It caches folder listings and image headers."""
 
     def __init__(self, images_folder: Path | None) -> None:
-        self._given = images_folder
+        self._images_folder = images_folder
         self._index = cache(_index)
         self._stated_folder = cache(Path.joinpath)
         self._is_folder = cache(os.path.isdir)  # Path.is_dir raises for an overlong name.
-        self._spelling = cache(lambda folder: folded(absolute(folder)))
+        self._normalised = cache(lambda folder: folded(absolute(folder)))
         self._first_folder: dict[Path, str] = {}
         self.header = cache(_header)
 
     def find(self, name: str, folder: Path) -> list[Path]:
-        """The images that a file in `folder` may mean by `name`; several if that is ambiguous."""
+        """All images that `name` may refer to, when it is written in a label file in `folder`."""
         name = name.strip().replace("\\", "/")
         if not name:
             return []
-        way, slash, file = name.rpartition("/")
-        stated = self._stated_folder(folder, way + slash)
-        # Where the stated folder is there, a namesake in another one is not the missing image.
-        is_local = not self._given and self._is_folder(stated)
+        subfolder, slash, file = name.rpartition("/")
+        stated = self._stated_folder(folder, subfolder + slash)
+        # If the stated folder exists, do not fall back on an image of the same name elsewhere.
+        is_local = not self._images_folder and self._is_folder(stated)
         if is_local and (found := self._index(stated, False).find(file, stated)):
             return found
         for root in self._roots(folder):
@@ -46,15 +46,16 @@ class ImageFinder:
                 return [image for image in found if len(image.parts) == depth]
         return []
 
-    def is_contested(self, image: Path, name: str, folder: Path) -> bool:
-        """Whether this image was already taken for one of the same name in another folder."""
-        stated = self._spelling(
+    def is_claimed_twice(self, image: Path, name: str, folder: Path) -> bool:
+        """Whether `image` was already matched to a path that states a different folder."""
+        stated = self._normalised(
             self._stated_folder(folder, posixpath.dirname(name.replace("\\", "/")))
         )
         return self._first_folder.setdefault(image, stated) != stated
 
     def _roots(self, folder: Path) -> Iterator[Path]:
-        yield from filter(None, (self._given, folder))
+        """The folders to search, in order: --images, the labels' own, and ../images."""
+        yield from filter(None, (self._images_folder, folder))
         yield from folder.absolute().parent.glob("[Ii][Mm][Aa][Gg][Ee][Ss]")
 
 
@@ -67,24 +68,30 @@ def _index(folder: Path, with_subfolders: bool) -> ImageIndex:
 
 
 def _header(image: Path) -> ImageHeader | str:
-    """Or why there is none."""
+    """Returns the image's header, or the reason why it cannot be read."""
     try:
         header = read_header(image.read_bytes())
-        return replace(header, profile=b"") if header.profile else header  # It can be large.
+        # Headers are cached, so drop the colour profile, which can be large.
+        return replace(header, profile=b"") if header.profile else header
     except (FacepinError, OSError) as error:
         return describe(error)
 
 
 def resolve(
-    record: Record, folder: Path, finder: ImageFinder, options: ReadOptions, findings: list[Finding]
+    record: RawSample,
+    folder: Path,
+    finder: ImageFinder,
+    options: ReadOptions,
+    findings: list[Finding],
 ) -> Sample:
-    """The record as a sample. One without a size is unusable, and `findings` says why.
+    """Finds a record's image, and converts the record to a sample in that image's pixels.
 
-    The record is left with the conventions that the options and its image have settled.
+    If that fails, the sample has no size and an error is appended to `findings`. The record's
+    `units` and `exif_ignored` are updated in place from the options and the image.
     """
     found = finder.find(record.image, folder) or finder.find(record.other_image_name, folder)
     image = found[0] if len(found) == 1 else folder / PureWindowsPath(record.image).as_posix()
-    if len(found) == 1 and finder.is_contested(image, record.image, folder):
+    if len(found) == 1 and finder.is_claimed_twice(image, record.image, folder):
         topic = "one image was taken for paths in different folders: is it the right one?"
         findings.append(Finding("warning", topic, f"{record.source} {record.image} as {image}"))
     size, orientation = None, 1
@@ -92,13 +99,13 @@ def resolve(
         problem: tuple[str, str] | None = _not_found(record.image, found)
     elif isinstance(header := finder.header(image), str):
         problem = "unreadable image", f"{image}: {header}"
-    elif not (problem := _settle(record, header, options)):
+    elif not (problem := _set_conventions(record, header, options)):
         size, orientation = (header.width, header.height), header.orientation
     if problem:
         findings.append(Finding("error", problem[0], f"{record.source} {problem[1]}".rstrip()))
     return Sample(
         image,
-        points_in_pixels(record.points, record, size, orientation),
+        in_pixels(record, size, orientation),
         box_in_pixels(record, size, orientation),
         record.source,
         size,
@@ -110,17 +117,20 @@ def resolve(
 
 
 def _not_found(name: str, found: list[Path]) -> tuple[str, str]:
+    """The topic and detail of the error for a name that matches no image, or several."""
     if not name:
         return "no image is named, so the landmarks belong to no picture", ""
     if found:
-        return "several images have this name", f"{name}: {some(found)}"
+        return "several images have this name", f"{name}: {first_few(found)}"
     if re.search("[\N{REPLACEMENT CHARACTER}\udc80-\udcff]", name):
         return "image not found, as its name is not UTF-8: save the file so", name
     return "image not found (--images names the folder to look in)", name
 
 
-def _settle(record: Record, header: ImageHeader, options: ReadOptions) -> tuple[str, str] | None:
-    """Sets the record's units and use of EXIF. Returns the topic and detail of a conflict."""
+def _set_conventions(
+    record: RawSample, header: ImageHeader, options: ReadOptions
+) -> tuple[str, str] | None:
+    """Sets the record's units and EXIF convention. Returns an error's topic and detail, or None."""
     upright = header.width, header.height
     if options.units and record.units == "pixels":
         record.units = options.units

@@ -1,4 +1,4 @@
-"""From files and folders to one data set."""
+"""Reading annotation files and folders into one data set."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ import numpy as np
 
 from facepin.io.tables import TableError
 from facepin.schemes import IBUG68
-from facepin_trainer.datasets import boxes
+from facepin_trainer.datasets import boxes, points
 from facepin_trainer.datasets.conventions import check_conventions
 from facepin_trainer.datasets.coordinates import drop_placeholders
 from facepin_trainer.datasets.dataset import (
@@ -19,23 +19,22 @@ from facepin_trainer.datasets.dataset import (
     Finding,
     ReadOptions,
     Sample,
-    some,
+    first_few,
 )
 from facepin_trainer.datasets.detect_format import PTS, Format, detect_format
-from facepin_trainer.datasets.formats.records import Labels, Record
+from facepin_trainer.datasets.formats.records import Labels, RawSample
 from facepin_trainer.datasets.formats.tps import append_curves
 from facepin_trainer.datasets.images import ImageFinder, resolve
-from facepin_trainer.datasets.merge import PointOrder, merge
-from facepin_trainer.datasets.points import are_numbers, choose_points, select_points
 from facepin_trainer.shapes import as_complex, is_ibug68, mean_of_present, radius
 
 _DEFAULTS = ReadOptions()
-# A few images may seem to hold a second object only because a record names the wrong one.
-_MOST_IMAGES_SHARED = 0.05
-_FEWEST_JUDGED_ALONE = 6
+# Data still counts as one object per image if under this share of its samples are a second object,
+# since a few records may simply name the wrong image.
+_MAX_SHARE_OF_SECOND_OBJECTS = 0.05
+_MIN_RECORDS_CHECKED_ALONE = 6
 
 
-class _Source(NamedTuple):
+class _LabelSource(NamedTuple):
     """A file or folder that the user named, with the files that were read from it."""
 
     path: Path
@@ -45,49 +44,49 @@ class _Source(NamedTuple):
 
 
 def read_dataset(paths: Sequence[Path], options: ReadOptions = _DEFAULTS) -> Dataset:
-    """The labelled images of `paths`, which are annotation files or folders, as one data set.
+    """Reads annotation files or folders as one data set.
 
-    `options` settle what the files leave open. A file that cannot be understood raises
-    DatasetError; what is wrong with a single sample is among the data set's findings.
+    A file that cannot be parsed raises DatasetError. A problem with a single sample is listed in
+    the data set's `findings` instead.
     """
     if options.images and not options.images.is_dir():
         raise DatasetError(f"--images {options.images}: no such folder")
     sources = [_read_source(Path(path), options) for path in paths]
-    records = [
-        record for each in sources for labels in each.files.values() for record in labels.records
-    ]
-    append_curves(records, options.curve_points)
+    files = [labels for source in sources for labels in source.files.values()]
+    append_curves([record for labels in files for record in labels.records], options.curve_points)
     finder = ImageFinder(options.images)
-    dataset = merge([part for source in sources for part in _parts(source, options, finder)])
+    dataset = points.merge([part for source in sources for part in _parts(source, options, finder)])
     if options.skip_bad:
         dataset = _without_bad_samples(dataset)
     dataset = _with_scheme(dataset)
     if options.points is not None:
-        dataset = select_points(dataset, choose_points(options.points, dataset.point_names))
+        dataset = points.select_points(
+            dataset, points.choose_points(options.points, dataset.point_names)
+        )
     return dataset
 
 
-def _read_source(path: Path, options: ReadOptions) -> _Source:
+def _read_source(path: Path, options: ReadOptions) -> _LabelSource:
     if path.stat().st_size == 0 and path.is_file():
         raise DatasetError(f"{path} is empty")
     findings: list[Finding] = []
     kind, files = detect_format(path, options, findings)
     read = {file: _read_file(kind, file, options, alone=len(files) == 1) for file in files}
-    guessed = [file for file, labels in read.items() if labels.model_labelled]
-    for file in guessed:
-        if len(guessed) < len(files):
+    predictions = [file for file, labels in read.items() if labels.model_labelled]
+    for file in predictions:
+        if len(predictions) < len(files):
             del read[file]
             topic = "a model's guesses were not read (give their file on its own to read it)"
         else:
             topic = "these points are a model's guesses"
         findings.append(Finding("note", topic, str(file)))
-    return _Source(path, kind, read, findings)
+    return _LabelSource(path, kind, read, findings)
 
 
 def _parts(
-    source: _Source, options: ReadOptions, finder: ImageFinder
+    source: _LabelSource, options: ReadOptions, finder: ImageFinder
 ) -> Iterator[tuple[Path, Dataset]]:
-    """A part for each list of points that the source's files declare, after its file or folder."""
+    """Yields (path, data set) for each group of the source's files that declare the same points."""
     findings = source.findings
     groups: dict[tuple[object, ...], dict[Path, Labels]] = {}
     for file, labels in source.files.items():
@@ -97,7 +96,7 @@ def _parts(
             declared = (labels.y_axis_assumed, *(labels.point_order or ()))
             groups.setdefault(declared, {})[file] = labels
     if not groups:
-        raise _nothing_in(source.path, findings)
+        raise _no_landmarks_error(source.path, findings)
     for group in groups.values():
         name = source.path if len(groups) == 1 else next(iter(group))
         yield name, _part(name, source.kind, group, options, finder, findings)
@@ -112,42 +111,40 @@ def _part(
     finder: ImageFinder,
     findings: list[Finding],
 ) -> Dataset:
-    """Files that declare the same points, or none, with their images and boxes."""
+    """Builds one data set, with images and boxes, from files that declare the same points."""
     first = next(iter(files.values()))
-    order = PointOrder(
-        [each for labels in files.values() for each in labels.records], first.point_order
-    )
+    all_records = [record for labels in files.values() for record in labels.records]
+    order = points.PointOrder(all_records, first.point_order)
     by_boxes_file: dict[Path | None, list[Sample]] = {}
-    labelled: dict[Path, list[tuple[Record, Sample]]] = {}
+    labelled: dict[Path, list[tuple[RawSample, Sample]]] = {}
     boxes_file_in = cache(lambda folder: _boxes_file(folder, kind, options))
     for file, labels in files.items():
         records = list(filter(None, (order.arrange(each, findings) for each in labels.records)))
         resolved = [resolve(each, file.parent, finder, options, findings) for each in records]
         by_boxes_file.setdefault(boxes_file_in(file.parent), []).extend(resolved)
-        # Each file may have conventions of its own, but small ones can only be judged together.
-        judged = file if len(records) >= _FEWEST_JUDGED_ALONE else path
-        labelled.setdefault(judged, []).extend(zip(records, resolved, strict=True))
+        # Conventions are checked file by file, but small files are pooled to give enough evidence.
+        checked_as = file if len(records) >= _MIN_RECORDS_CHECKED_ALONE else path
+        labelled.setdefault(checked_as, []).extend(zip(records, resolved, strict=True))
     samples = [
         replace(sample, box=None) if options.boxes in boxes.NOT_FILES else sample
         for file, resolved in by_boxes_file.items()
         for sample in (boxes.with_boxes_from(file, resolved, findings) if file else resolved)
     ]
     if not samples:
-        raise _nothing_in(path, findings)
-    for judged, together in labelled.items():
-        findings += check_conventions(judged, first, together, options)
+        raise _no_landmarks_error(path, findings)
+    for checked_as, together in labelled.items():
+        findings += check_conventions(checked_as, first, together, options)
     whole_image = _is_whole_image(samples, kind, options)
     samples = [
         replace(each, box=None) if whole_image else boxes.checked(each, findings)
         for each in samples
     ]
-    return Dataset(
-        samples, order.names, first.mirror_pairs, whole_image, None, (kind.name,), findings
-    )
+    pairs = first.mirror_pairs
+    return Dataset(samples, order.names, pairs, whole_image, None, (kind.name,), findings)
 
 
 def _read_file(kind: Format, file: Path, options: ReadOptions, alone: bool) -> Labels:
-    """One bad file among many is a finding, so that all of them are listed at once."""
+    """Reads one file. Among several, its error becomes a finding, so that all get listed."""
     try:
         return kind.read(file, options)
     except (DatasetError, TableError) as error:
@@ -156,9 +153,9 @@ def _read_file(kind: Format, file: Path, options: ReadOptions, alone: bool) -> L
         return Labels(findings=[Finding("error", "unreadable annotation file", str(error))])
 
 
-def _nothing_in(path: Path, findings: list[Finding]) -> DatasetError:
+def _no_landmarks_error(path: Path, findings: list[Finding]) -> DatasetError:
     reasons = {finding.topic: finding.detail for finding in reversed(findings)}
-    why = some(f"{topic}, at {detail}" for topic, detail in reasons.items())
+    why = first_few(f"{topic}, at {detail}" for topic, detail in reasons.items())
     return DatasetError(f"{path} holds no usable 2-D landmarks" + (f" ({why})" if why else ""))
 
 
@@ -171,18 +168,19 @@ def _boxes_file(folder: Path, kind: Format, options: ReadOptions) -> Path | None
 
 
 def _is_whole_image(samples: list[Sample], kind: Format, options: ReadOptions) -> bool:
+    """Whether each image shows one object and has no real box, so the model should need none."""
     if options.boxes:
         return options.boxes == boxes.WHOLE_IMAGE
     if kind is PTS or not all(each.box is None or boxes.covers_image(each) for each in samples):
         return False
-    # Two shapes in one image are two objects, unless they lie on top of each other.
+    # Two shapes in one image are separate objects, unless they overlap and so are duplicate labels.
     shapes = as_complex(np.stack([sample.points for sample in samples]))
     first: dict[Path, int] = {}
     firsts = [
         first.setdefault(each.image, at) if each.size else at for at, each in enumerate(samples)
     ]
     is_elsewhere = np.abs(mean_of_present(shapes - shapes[firsts])) > radius(shapes)
-    return bool(is_elsewhere.mean() < _MOST_IMAGES_SHARED)
+    return bool(is_elsewhere.mean() < _MAX_SHARE_OF_SECOND_OBJECTS)
 
 
 def _without_bad_samples(dataset: Dataset) -> Dataset:
@@ -199,12 +197,9 @@ def _without_bad_samples(dataset: Dataset) -> Dataset:
 
 
 def _with_scheme(dataset: Dataset) -> Dataset:
+    """Adds iBUG's point names and mirror pairs, if the shapes are faces with its 68 points."""
     if not is_ibug68(dataset.shapes()):
         return dataset
-    names = IBUG68.point_names if are_numbers(dataset.point_names) else dataset.point_names
-    return replace(
-        dataset,
-        point_names=list(names),
-        mirror_pairs=list(IBUG68.mirror_pairs),
-        scheme=IBUG68,
-    )
+    names = IBUG68.point_names if points.are_numbers(dataset.point_names) else dataset.point_names
+    pairs = list(IBUG68.mirror_pairs)
+    return replace(dataset, point_names=list(names), mirror_pairs=pairs, scheme=IBUG68)

@@ -1,4 +1,4 @@
-"""Writing samples in the format that a file's name asks for."""
+"""Saving a data set in the format that the output's suffix selects."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from facepin.errors import OptionError
 from facepin.io.atomic import write_atomically
-from facepin_trainer.datasets.dataset import Dataset, Finding, ReadOptions, bounds
+from facepin_trainer.datasets.dataset import Dataset, Finding, ReadOptions
 from facepin_trainer.datasets.formats import coco, dlib_xml, pts, table, tps
 from facepin_trainer.datasets.points import are_numbers
 
@@ -16,7 +16,7 @@ _WRITERS = {".tps": tps.write, ".csv": table.write, ".json": coco.write, ".xml":
 
 
 def check_output(out: Path, overwrite: bool) -> None:
-    """Refuses, before any work is done, an `out` that `save` could not or may not write."""
+    """Checks that `out` can and may be written, so that a command fails before it does any work."""
     suffix = out.suffix.lower()
     if suffix not in (*_WRITERS, ".pts", ""):
         raise OptionError(f"--out {out}: the name must end in {', '.join(_WRITERS)} or .pts")
@@ -28,7 +28,7 @@ def check_output(out: Path, overwrite: bool) -> None:
 
 
 def _not_kept(dataset: Dataset, out: Path) -> list[Finding]:
-    """What the data has and the format of `out` has no place for."""
+    """Notes on the information in the data that the format of `out` cannot store."""
     samples = dataset.samples
     names = dataset.point_names
     has_and_kept_by = {
@@ -51,7 +51,7 @@ def save(dataset: Dataset, out: Path, overwrite: bool) -> None:
     if write := _WRITERS.get(out.suffix.lower()):
         files = {out: write(dataset, out)}
     else:
-        texts = pts.write(dataset.samples)
+        texts = pts.write(dataset)
         is_one_file = len(texts) == 1 and out.suffix and not out.is_dir()
         files = {out if is_one_file else out / name: text for name, text in texts.items()}
     _refuse_to_replace(files, overwrite)
@@ -65,27 +65,23 @@ def convert(dataset: Dataset, options: ReadOptions, out: Path, overwrite: bool) 
     notes = _not_kept(dataset, out)
     samples = dataset.samples
     if not dataset.whole_image:
-        samples = [replace(each, box=each.box or bounds(each.points)) for each in samples]
-    is_moved = (
-        options.y_axis == "down"
-        or options.exif == "ignored"
-        or options.units not in (None, "pixels")
-    )
+        samples = [replace(each, box=each.box_or_bounds()) for each in samples]
+    has_other_units = options.units not in (None, "pixels")
+    is_moved = has_other_units or options.y_axis == "down" or options.exif == "ignored"
     if options.tps_curves or is_moved:
-        # Curves are kept as text, which is wrong once they are landmarks or in other coordinates.
+        # TPS curves are copied as text. Drop them if they became landmarks, or if the landmarks are
+        # written in other coordinates than the curves have.
         plain = [replace(each, tps=each.tps and tps.without_curves(each.tps)) for each in samples]
-        if not options.tps_curves and any(
-            a.tps != b.tps for a, b in zip(samples, plain, strict=True)
-        ):
-            notes.append(
-                Finding("warning", "curves were left out (--tps-curves converts them)", str(out))
-            )
+        had_curves = any(a.tps != b.tps for a, b in zip(samples, plain, strict=True))
+        if had_curves and not options.tps_curves:
+            topic = "curves were left out (--tps-curves converts them)"
+            notes.append(Finding("warning", topic, str(out)))
         samples = plain
     save(replace(dataset, samples=samples), out, overwrite)
     return notes
 
 
 def _refuse_to_replace(paths: Iterable[Path], overwrite: bool) -> None:
-    # They may be somebody's weeks of labelling.
+    # Existing labels may have taken weeks of work, so they are never replaced by default.
     if not overwrite and (existing := next(filter(Path.exists, paths), None)):
         raise OptionError(f"{existing} exists: choose another --out, or pass --overwrite")

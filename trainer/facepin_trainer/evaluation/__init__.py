@@ -1,1 +1,1 @@
-"""Measuring models against labels, and reporting on it."""
+"""Measuring a model's error against labels, and reporting it."""

@@ -1,4 +1,4 @@
-"""Running models on labelled data, and measuring how far off they are."""
+"""Running models on labelled data, and measuring their errors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,19 +13,19 @@ from facepin.geometry import Array
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Pipeline
 from facepin_trainer.datasets import Dataset, DatasetError, Sample
-from facepin_trainer.datasets.dataset import bounds, some
-from facepin_trainer.datasets.formats.records import size_of
+from facepin_trainer.datasets.dataset import first_few, group_by
 from facepin_trainer.datasets.points import are_numbers, choose_points, match_names
 from facepin_trainer.evaluation import metrics
 from facepin_trainer.shapes import mean_of_present
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
-    """One model's errors. Those by sample and by point are fractions of the first normaliser."""
+class ModelErrors:
+    """One model's errors. Those not in pixels or units are fractions of the first normaliser."""
 
     model: str
     boxes: str
+    """Where the boxes came from, in words for the report."""
     predicted: Array
     """(N, P, 2), with NaN for the data's points that were not scored."""
     sample_errors: Array
@@ -33,11 +33,12 @@ class Result:
     mean_pixels: float
     point_pixels: dict[str, float]
     mean_units: float | None
-    """In the data's own units, over the samples that have a scale; None if none has."""
+    """The mean error in real units, over the samples that have a scale. None if none has one."""
     point_units: dict[str, float] | None
     summaries: dict[str, metrics.Summary]
 
     def worst(self, count: int) -> list[int]:
+        """The indices of the `count` measured samples with the largest errors."""
         ranked = np.argsort(-self.sample_errors, kind="stable")
         return [index for index in ranked[:count].tolist() if self.sample_errors[index] >= 0]
 
@@ -47,7 +48,7 @@ class Evaluation:
     dataset: Dataset
     normalisers: list[str]
     threshold: float
-    results: list[Result]
+    results: list[ModelErrors]
 
 
 def evaluate(
@@ -63,16 +64,16 @@ def evaluate(
 
     Args:
         aligners: The models to measure.
-        dataset: The truth. All of its points, selected or not, give the normaliser.
+        dataset: The labels. The normaliser is measured on all points, selected or not.
         normaliser: The length that errors are divided by: a name, or two points such as "0,5".
         threshold: The error, as a fraction, above which a sample has failed.
-        whole_image: For a model that needs boxes, but was trained on boxes around whole images.
-        options: For the pipeline, whose boxes come from the data.
+        whole_image: Give each whole image as the box, for a model that was trained that way.
+        options: The pipeline's options. Its boxes are replaced with those of the data.
     """
     whole = dataset.all_points or dataset
     truth = whole.shapes()
-    lengths = _lengths(whole, normaliser)
-    places = [_places(aligner, whole) for aligner in aligners]
+    lengths = _normaliser_lengths(whole, normaliser)
+    places = [_model_indices(aligner, whole) for aligner in aligners]
     scored = [
         point
         for point, name in enumerate(whole.point_names)
@@ -98,7 +99,7 @@ def evaluate(
         first = next(iter(lengths))
         units = pixels * scales[:, None]
         results.append(
-            Result(
+            ModelErrors(
                 model=aligner.name,
                 boxes=_box_source(aligner, whole, whole_image),
                 predicted=predicted,
@@ -114,8 +115,8 @@ def evaluate(
     return Evaluation(whole, list(lengths), threshold, results)
 
 
-def _lengths(dataset: Dataset, normaliser: str | None) -> dict[str, Array]:
-    """By the normaliser's name, the chosen one first."""
+def _normaliser_lengths(dataset: Dataset, normaliser: str | None) -> dict[str, Array]:
+    """Maps the name of each normaliser to report to its (N,) lengths. The chosen one is first."""
     truth = dataset.shapes()
     if len(dataset.point_names) == 1 and not normaliser:
         boxes = [each.box or whole_image_box(*each.size or (1, 1)) for each in dataset.samples]
@@ -138,8 +139,8 @@ def _lengths(dataset: Dataset, normaliser: str | None) -> dict[str, Array]:
     return lengths
 
 
-def _places(aligner: Aligner, dataset: Dataset) -> dict[int, int]:
-    """For each point of the data that the model has, its index in the model."""
+def _model_indices(aligner: Aligner, dataset: Dataset) -> dict[int, int]:
+    """Maps the index of each of the data's points that the model has to its index in the model."""
     of_model, of_data = aligner.card.point_names, dataset.point_names
     if aligner.scheme and aligner.scheme == dataset.scheme:
         return {point: point for point in range(len(of_data))}
@@ -148,8 +149,8 @@ def _places(aligner: Aligner, dataset: Dataset) -> dict[int, int]:
     if not are_numbers(of_data) and (in_model := match_names(of_data, of_model)):
         return dict(enumerate(in_model))
     raise DatasetError(
-        f"the model {aligner.name} has {len(of_model)} points ({some(of_model)}), "
-        f"but the data has {len(of_data)} ({some(of_data)})"
+        f"the model {aligner.name} has {len(of_model)} points ({first_few(of_model)}), "
+        f"but the data has {len(of_data)} ({first_few(of_data)})"
     )
 
 
@@ -165,22 +166,20 @@ def _box_source(aligner: Aligner, dataset: Dataset, whole_image: bool) -> str:
 def _fit(
     aligner: Aligner, samples: list[Sample], whole_image: bool, options: AlignOptions
 ) -> Array:
-    """The model's (N, its points, 2), by the pipeline that serves it."""
+    """Runs the serving pipeline on every sample. Returns (N, the model's points, 2) in pixels."""
     pipeline = Pipeline([aligner])
-    in_image: dict[Path, list[int]] = {}
-    for index, sample in enumerate(samples):
-        in_image.setdefault(sample.image, []).append(index)
+    in_image = group_by(range(len(samples)), lambda index: samples[index].image)
     landmarks = np.empty((len(samples), len(aligner.card.point_names), 2))
 
     def fit_image(image: Path) -> None:
         here = [samples[index] for index in in_image[image]]
-        placed = options.with_boxes(
-            whole_image_box(*size_of(each)) if whole_image else each.box or bounds(each.points)
+        boxed = options.with_boxes(
+            whole_image_box(*each.known_size) if whole_image else each.box_or_bounds()
             for each in here
         )
         try:
             job = pipeline.prepare(
-                image.read_bytes(), options if aligner.card.whole_image else placed
+                image.read_bytes(), options if aligner.card.whole_image else boxed
             )
             landmarks[in_image[image]] = pipeline.locate(job).fits.landmarks
         except FacepinError as error:

@@ -1,4 +1,4 @@
-"""How far predicted points are from the truth, as a fraction of the object's size."""
+"""Normalised mean error (NME): the distance from the labels, as a fraction of the object's size."""
 
 from dataclasses import dataclass
 
@@ -14,13 +14,13 @@ INTER_PUPIL = "inter-pupil"
 DIAGONAL = "diagonal"
 NORMALISERS = (INTER_OCULAR, INTER_PUPIL, DIAGONAL)
 BOX_DIAGONAL = "box diagonal"
-"""For a single point, which has no size. `lengths` takes its shapes to be in box units."""
+"""The normaliser for a single point, which has no size. `lengths` takes the box as 1 by 1."""
 FAILURE_THRESHOLD = 0.08
 
 
 @dataclass(frozen=True)
 class Summary:
-    """All but `count` are fractions, not percentages."""
+    """Statistics of the samples' errors. All but `count` are fractions, not percentages."""
 
     count: int
     mean: float
@@ -36,7 +36,7 @@ def default_normaliser(scheme: Scheme | None, points: int = 0) -> str:
 
 
 def lengths(truth: Array, normaliser: str) -> Array:
-    """The (N,) lengths that errors are divided by; NaN where the points for one are missing."""
+    """The (N,) lengths that errors are divided by. A length is NaN if its points are missing."""
     if normaliser == BOX_DIAGONAL:
         return np.full(len(truth), np.sqrt(2))
     if normaliser not in NORMALISERS:
@@ -55,20 +55,23 @@ def lengths(truth: Array, normaliser: str) -> Array:
 
 
 def distances(predicted: Array, truth: Array) -> Array:
-    """(N, P) in pixels; NaN where the truth is missing."""
+    """The (N, P) distances between two (N, P, 2) arrays, with NaN where a label is missing."""
     return np.asarray(np.abs(as_complex(predicted - truth)))
 
 
 def errors(predicted: Array, truth: Array, normaliser: str) -> Array:
-    """Each sample's mean point distance over its length: (N, P, 2) twice to (N,).
+    """Returns the (N,) normalised mean errors of (N, P, 2) predictions.
 
-    Missing points do not count. A sample whose length cannot be measured gets NaN.
+    Missing points do not count. A sample whose normaliser cannot be measured gets NaN.
     """
     return np.asarray(mean_of_present(distances(predicted, truth)) / lengths(truth, normaliser))
 
 
 def summarise(sample_errors: Array, threshold: float = FAILURE_THRESHOLD) -> Summary:
-    """Of the errors that are not NaN. The AUC is exact, not a sum over bins."""
+    """Summarises the errors that are not NaN.
+
+    The AUC is the exact area under the cumulative error curve up to `threshold`, scaled to 0 to 1.
+    """
     known = sample_errors[~np.isnan(sample_errors)]
     if not len(known):
         raise OptionError("no sample has the points that its error is normalised by")

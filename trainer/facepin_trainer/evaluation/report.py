@@ -1,4 +1,4 @@
-"""An evaluation as one HTML file, with its charts and pictures inside it and no scripts."""
+"""Writing an evaluation as one HTML file, with embedded charts and pictures and no scripts."""
 
 import io
 from base64 import b64encode
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from facepin.imaging.encode import encode_image
 from facepin_trainer.datasets import pictures
 from facepin_trainer.evaluation import metrics, summary
-from facepin_trainer.evaluation.evaluate import Evaluation, Result
+from facepin_trainer.evaluation.evaluate import Evaluation, ModelErrors
 
 _WORST = 12
 _NORMALISERS = {
@@ -27,11 +27,8 @@ _NORMALISERS = {
 
 
 def as_html(evaluation: Evaluation, data: Sequence[Path]) -> str:
-    environment = Environment(
-        loader=PackageLoader("facepin_trainer.evaluation", ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-    )
+    loader = PackageLoader("facepin_trainer.evaluation", "")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     header, *rows = summary.table(evaluation)
     return environment.get_template("report.html").render(
         data=", ".join(map(str, data)),
@@ -56,7 +53,7 @@ def as_html(evaluation: Evaluation, data: Sequence[Path]) -> str:
     )
 
 
-def _case(evaluation: Evaluation, result: Result, index: int) -> dict[str, object]:
+def _case(evaluation: Evaluation, result: ModelErrors, index: int) -> dict[str, object]:
     sample = evaluation.dataset.samples[index]
     picture = pictures.comparison(sample, result.predicted[index])
     return {
@@ -70,7 +67,7 @@ def _data_url(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{b64encode(content).decode()}"
 
 
-# Names are text, not formulas; and the same results give the same bytes.
+# Turn off formula parsing, since names may contain $. A fixed salt makes the SVG reproducible.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -79,7 +76,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
 }
 _CURVE_STEPS = 400
-_MOST_TICKS = 70
+_MAX_TICKS = 70
 
 
 @rc_context(_STYLE)
@@ -106,7 +103,7 @@ def _point_errors(evaluation: Evaluation) -> bytes:
     for result in evaluation.results:
         axes.plot([100 * error for error in result.point_errors.values()], "o", markersize=4)
     _legend(axes, evaluation)
-    ticks = range(0, len(names), 1 + len(names) // _MOST_TICKS)
+    ticks = range(0, len(names), 1 + len(names) // _MAX_TICKS)
     axes.set_xticks(ticks, [names[tick][:24] for tick in ticks], rotation=90, fontsize=8)
     axes.set(ylim=(0, None), ylabel=f"mean error, % of {evaluation.normalisers[0]}")
     return _svg(figure)

@@ -1,9 +1,9 @@
-"""An evaluation as JSON and as text. Errors are in percent, as papers give them."""
+"""Formatting an evaluation as JSON and as text. Errors are in percent, as papers give them."""
 
 import math
 from typing import Any
 
-from facepin_trainer.evaluation.evaluate import Evaluation, Result
+from facepin_trainer.evaluation.evaluate import Evaluation, ModelErrors
 
 _WORST = 5
 
@@ -19,7 +19,7 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def table(evaluation: Evaluation) -> list[list[str]]:
-    """A header, then a row for each model and normaliser."""
+    """The main table as rows of text: a header, then a row for each model and normaliser."""
     header = ["model", "normaliser", "boxes", "samples", "mean %", "median %", "AUC", "failures %"]
     return [header] + [
         [
@@ -46,26 +46,22 @@ def legend(evaluation: Evaluation) -> str:
 
 
 def point_table(evaluation: Evaluation) -> list[list[str]]:
-    """A header, then each point's mean error: in %, in pixels, and in the data's own units."""
+    """A header, then a row for each point with its mean error in %, in pixels and in real units."""
     columns = [["point", *evaluation.results[0].point_errors]]
     for result in evaluation.results:
         model = f"{result.model} " if len(evaluation.results) > 1 else ""
-        columns.append(
-            [f"{model}%", *(f"{100 * each:.2f}" for each in result.point_errors.values())]
-        )
-        columns.append([f"{model}px", *(f"{each:.2f}" for each in result.point_pixels.values())])
+        percentages = (100 * error for error in result.point_errors.values())
+        columns.append([f"{model}%", *map("{:.2f}".format, percentages)])
+        columns.append([f"{model}px", *map("{:.2f}".format, result.point_pixels.values())])
         if result.point_units:
-            columns.append(
-                [f"{model}units", *(f"{each:.3g}" for each in result.point_units.values())]
-            )
+            columns.append([f"{model}units", *map("{:.3g}".format, result.point_units.values())])
     return [list(row) for row in zip(*columns, strict=True)]
 
 
-def distance(result: Result) -> str:
-    units = (
-        "" if result.mean_units is None else f" ({result.mean_units:.3g} in the data's own units)"
-    )
-    return f"{result.model} is off by {result.mean_pixels:.2f} px on average{units}."
+def distance(result: ModelErrors) -> str:
+    units = result.mean_units
+    in_units = "" if units is None else f" ({units:.3g} in the data's own units)"
+    return f"{result.model} is off by {result.mean_pixels:.2f} px on average{in_units}."
 
 
 def as_text(evaluation: Evaluation) -> str:
@@ -76,12 +72,12 @@ def as_text(evaluation: Evaluation) -> str:
             f"  {result.sample_errors[at] * 100:6.2f} %  {evaluation.dataset.samples[at].image}"
             for at in result.worst(_WORST)
         ]
-    return "\n".join(
-        [*lines, "", "Mean error of each point:", *_aligned(point_table(evaluation), 1)]
-    )
+    lines += ["", "Mean error of each point:", *_aligned(point_table(evaluation), 1)]
+    return "\n".join(lines)
 
 
 def _aligned(rows: list[list[str]], text_columns: int) -> list[str]:
+    """Pads cells into columns. The first `text_columns` are aligned left, and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
@@ -92,7 +88,7 @@ def _aligned(rows: list[list[str]], text_columns: int) -> list[str]:
     ]
 
 
-def _model(evaluation: Evaluation, result: Result) -> dict[str, Any]:
+def _model(evaluation: Evaluation, result: ModelErrors) -> dict[str, Any]:
     samples = evaluation.dataset.samples
     return {
         "model": result.model,
@@ -125,7 +121,7 @@ def _model(evaluation: Evaluation, result: Result) -> dict[str, Any]:
 
 
 def _significant(length: float | None) -> float | None:
-    """Not rounded to decimals, as the data's units may be metres."""
+    """Rounds to five significant digits, since a length in metres can be very small."""
     return None if length is None or math.isnan(length) else float(f"{length:.5g}")
 
 

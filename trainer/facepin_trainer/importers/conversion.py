@@ -1,4 +1,4 @@
-"""What the converters share: building a stage and a card, and refusing damaged numbers."""
+"""Code that both importers share: building a stage and a card, and refusing damaged numbers."""
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from facepin_trainer.datasets.points import numbered
 from facepin_trainer.shapes import is_ibug68
 from facepin_trainer.training.trees.stage import quantise_leaves
 
-# Neither format has a checksum, but no sound model holds a number near this.
-_ABSURD = 1e4
+# Neither dlib's nor OpenCV's format has a checksum, so a number this large is taken as damage.
+_MAX_MAGNITUDE = 1e4
 _GREY_RANGE = 256
 
 
 def checked_floats(values: Array) -> Floats:
-    if not (np.abs(values) < _ABSURD).all():
+    if not (np.abs(values) < _MAX_MAGNITUDE).all():
         raise ModelError("it is damaged: it holds numbers that are not finite, or absurdly large")
     return values.astype(np.float32, copy=False)
 
@@ -30,7 +30,11 @@ def check_depth(depth: int) -> None:
 def build_stage(
     anchors: Array, offsets: Floats, pairs: Array, thresholds: Array, leaves: Floats
 ) -> Stage:
-    """A stage from values that follow the engine's rules, but not yet its number types."""
+    """Validates a stage's arrays, and converts them to the engine's integer types.
+
+    `anchors` is (pixels,) and `offsets` (pixels, 2). `pairs` is (trees, splits, 2), `thresholds`
+    (trees, splits), and `leaves` (trees, leaves, 2 * points).
+    """
     if len(anchors) > MAX_PROBES:
         raise ModelError(
             f"a stage reads {len(anchors):,} pixels; facepin runs at most {MAX_PROBES:,}"
@@ -44,7 +48,7 @@ def build_stage(
 
 
 def card_of_unknown_terms(method: str, description: str, mean_shape: Floats) -> ModelCard:
-    """Neither format names its points, or says what the model was trained on."""
+    """The card of an imported model, whose file has no point names, training data or licence."""
     has_ibug68_layout = is_ibug68(mean_shape[None])
     licence = "Unknown: the terms of the original model and of its training data still apply."
     if has_ibug68_layout:

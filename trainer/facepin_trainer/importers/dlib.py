@@ -1,7 +1,8 @@
 """Converts dlib's shape_predictor files.
 
-A file is one stream of variable-length integers, two to a float. It holds a version, the start
-shape, each stage's trees, each stage's anchors and each stage's offsets. dlib's box spans 0 to 1.
+A file is one stream of variable-length integers, in which a float is a mantissa and an exponent. It
+holds a version, the start shape, each stage's trees, each stage's anchors and each stage's offsets.
+Coordinates run from 0 to 1 across the box.
 """
 
 import hashlib
@@ -25,12 +26,17 @@ Integers = NDArray[np.int64]
 
 _CUT_SHORT = -1
 _NOT_AN_INTEGER = -2
-_FIRST_SPECIAL_EXPONENT = 32000  # the infinities and NaN
+# dlib writes infinities and NaN with exponents from this value upwards.
+_FIRST_SPECIAL_EXPONENT = 32000
 
 
 @compiled()
 def _decode(data: NDArray[np.uint8], position: int, out: Integers) -> tuple[int, int]:
-    """Fill `out`. Returns the position reached, and 0 or what is wrong there."""
+    """Decodes integers from `position` until `out` is full.
+
+    Each is a control byte, with the sign in its top bit and the length below, followed by that many
+    little-endian bytes. Returns the new position, and an error code or 0.
+    """
     for index in range(len(out)):
         if position >= len(data):
             return position, _CUT_SHORT
@@ -48,7 +54,7 @@ def _decode(data: NDArray[np.uint8], position: int, out: Integers) -> tuple[int,
     return position, 0
 
 
-class Stream:
+class IntegerStream:
     def __init__(self, content: bytes) -> None:
         self._data = np.frombuffer(content, np.uint8)
         self._position = 0
@@ -58,7 +64,8 @@ class Stream:
         return len(self._data) - self._position
 
     def take(self, count: int) -> Integers:
-        # An integer takes two bytes or more, so a damaged count cannot ask for much memory.
+        # Each integer takes at least two bytes. Check that first, so that a damaged count cannot
+        # cause a huge allocation.
         problem = _CUT_SHORT
         if 2 * count <= self.bytes_left:
             values = np.empty(count, np.int64)
@@ -72,7 +79,7 @@ class Stream:
         return values
 
     def count(self, what: str) -> int:
-        """The length that precedes a list."""
+        """Reads the length that precedes a list. `what` names the list's items in an error."""
         value = int(self.take(1)[0])
         if value < 0:
             raise ModelError(f"it claims {value} {what}")
@@ -86,17 +93,20 @@ class Stream:
 
 
 def to_floats(pairs: Integers) -> Floats:
-    """Mantissas and exponents, alternating along the last axis."""
+    """Converts alternating mantissas and exponents, along the last axis, to floats."""
     mantissas, exponents = pairs[..., 0::2].astype(np.float32), pairs[..., 1::2].astype(np.int32)
     with np.errstate(over="ignore"):
         values = np.ldexp(mantissas, exponents)
     return checked_floats(np.where(exponents < _FIRST_SPECIAL_EXPONENT, values, np.nan))
 
 
-OPENING = b"\x01\x01"  # the version, 1
+# A shape predictor starts with its version, 1, as a variable-length integer.
+SIGNATURE = b"\x01\x01"
 
-# Then come the sizes of a matrix with one column. dlib negates a matrix's sizes; once it did not.
-_SHAPE_PREDICTOR = re.compile(OPENING + rb"([\x01\x81].|[\x02\x82]..)[\x01\x81]\x01", re.DOTALL)
+# The version is followed by the rows and columns of the start shape, which has one column. Recent
+# versions of dlib write these sizes negated, and old ones do not.
+_SHAPE_PREDICTOR = re.compile(SIGNATURE + rb"([\x01\x81].|[\x02\x82]..)[\x01\x81]\x01", re.DOTALL)
+# The hash of dlib's own 68-point model, whose licence and training data are known.
 _PUBLISHED_SHA256 = "fbdc2cb80eb9aa7a758672cbfdda32ba6300efe9b6e6c7a299ff7e736b11b92f"
 _PUBLISHED_TERMS = {
     "description": "dlib's shape_predictor_68_face_landmarks.dat, imported",
@@ -114,7 +124,7 @@ def convert(content: bytes) -> Model:
             "it is not a shape predictor (dlib's detectors and recognition networks are .dat "
             "files too, and cannot be imported)"
         )
-    stream = Stream(content)
+    stream = IntegerStream(content)
     stream.take(1)
     mean_shape = _read_start_shape(stream) - np.float32(0.5)
     forests = [_read_forest(stream, mean_shape.size) for _ in range(stream.count("stages"))]
@@ -134,21 +144,21 @@ def convert(content: bytes) -> Model:
     card = card_of_unknown_terms("dlib", "A dlib shape predictor, imported", mean_shape)
     if hashlib.sha256(content).hexdigest() == _PUBLISHED_SHA256:
         card = card.model_copy(update=_PUBLISHED_TERMS)
-    # dlib reads anywhere in the image. Twice as far out as the box, or the start shape if that
-    # is larger, holds all that a fit can usefully look at.
+    # dlib reads pixels anywhere in the image, but the engine needs a limit. Twice the extent of the
+    # box, or of the start shape if that is larger, covers what a fit can usefully read.
     reach = 2 * max(0.5, float(np.abs(mean_shape).max())) - 0.5
     return Model(card, mean_shape, stages, Convention.DLIB, reach)
 
 
-def _read_start_shape(stream: Stream) -> Floats:
+def _read_start_shape(stream: IntegerStream) -> Floats:
     rows = abs(int(stream.take(2)[0]))
     if rows < 2 or rows % 2:
         raise ModelError(f"it is damaged: its start shape has {rows} coordinates")
     return to_floats(stream.take(2 * rows)).reshape(-1, 2)
 
 
-def _read_forest(stream: Stream, outputs: int) -> tuple[Array, Array, Floats]:
-    """One stage's pixel pairs, thresholds and leaves. Its trees are alike, so it is one table."""
+def _read_forest(stream: IntegerStream, outputs: int) -> tuple[Array, Array, Floats]:
+    """Reads a stage's pixel pairs, thresholds and leaves. Its trees must all have one size."""
     trees = stream.count("trees")
     splits = stream.peek_count("splits")
     if not trees or splits & (splits + 1):
@@ -166,8 +176,8 @@ def _read_forest(stream: Stream, outputs: int) -> tuple[Array, Array, Floats]:
     return nodes[..., [1, 0]], thresholds, to_floats(leaves[..., 2:])
 
 
-def _read_lists(stream: Stream, stages: int, width: int) -> list[Array]:
-    """For each stage, a row of `width` integers for each pixel."""
+def _read_lists(stream: IntegerStream, stages: int, width: int) -> list[Array]:
+    """Reads one (pixels, width) array of integers for each stage."""
     if stream.count("lists of pixels") != stages:
         raise ModelError("it is damaged: its parts disagree on the number of stages")
     return [stream.take(stream.count("pixels") * width).reshape(-1, width) for _ in range(stages)]

@@ -1,4 +1,4 @@
-"""Converts OpenCV's FacemarkLBF files. Its box spans -1 to 1, and its nodes count from 1."""
+"""Converts OpenCV's FacemarkLBF files. Coordinates span -1 to 1 in the box; nodes count from 1."""
 
 import base64
 import re
@@ -15,12 +15,12 @@ from facepin_trainer.importers.conversion import (
     checked_floats,
 )
 
-# Base64 data starts with its type, such as 1d or d, padded with spaces.
+# OpenCV's base64 data starts with a header of this length: its type, such as 1d, and then spaces.
 _HEADER_BYTES = 24
 _TYPES = {b"d": "<f8", b"f": "<f4", b"i": "<i4"}
 
 
-class Storage:
+class OpenCvYaml:
     """The YAML that OpenCV's FileStorage writes: named numbers, lists and matrices.
 
     One damaged byte can send cv2.FileStorage into an endless loop, and a general YAML parser
@@ -37,7 +37,7 @@ class Storage:
         return int(entry)
 
     def array(self, key: str, *shape: int) -> Floats:
-        """A matrix or a list, which must hold just enough numbers for `shape`."""
+        """Reads the matrix or list named `key`, which must have exactly the size of `shape`."""
         data = self._entry(key).rpartition(b"data:")[2].strip()
         try:
             values = _decode(data).reshape(shape)
@@ -61,14 +61,14 @@ def _decode(data: bytes) -> Array:
     return np.frombuffer(decoded, _TYPES[letter], offset=_HEADER_BYTES)
 
 
-OPENINGS = (b"%YAML", b"\xef\xbb\xbf%YAML")
+SIGNATURES = (b"%YAML", b"\xef\xbb\xbf%YAML")
 
 _TO_BOX_UNITS = np.float32(0.5)
 _REACH = 0.5  # OpenCV crops to the box and half its size on each side.
 
 
 def convert(content: bytes) -> Model:
-    storage = Storage(content)
+    storage = OpenCvYaml(content)
     stages, trees, depth, points = map(
         storage.count, ("stages_n", "tree_n", "tree_depth", "n_landmarks")
     )
@@ -83,8 +83,8 @@ def convert(content: bytes) -> Model:
     )
 
 
-def _read_stage(storage: Storage, stage: int, points: int, trees: int, rows: int) -> Stage:
-    """Every split has two pixels of its own."""
+def _read_stage(storage: OpenCvYaml, stage: int, points: int, trees: int, rows: int) -> Stage:
+    """Reads one stage. In LBF every split has two pixels of its own, so none are shared."""
     leaf_count = rows // 2
     weights = storage.array(f"weights_{stage}", 2 * points, points * trees * leaf_count)
     names = [f"{stage}_{point}_{tree}" for point in range(points) for tree in range(trees)]

@@ -15,76 +15,75 @@ from facepin.errors import FacepinError, ImageError
 from facepin.imaging import find_images, read_header
 from facepin_trainer.datasets import Box, Dataset, Finding, ReadOptions, Sample
 from facepin_trainer.datasets.boxes import boxes_by_image, find_boxes_file, usual_boxes_file
-from facepin_trainer.datasets.coordinates import drop_placeholders, points_in_pixels
-from facepin_trainer.datasets.dataset import printable
+from facepin_trainer.datasets.coordinates import drop_placeholders, in_pixels
+from facepin_trainer.datasets.dataset import group_by, printable
 from facepin_trainer.datasets.formats import tps
-from facepin_trainer.datasets.formats.records import Labels, Record
+from facepin_trainer.datasets.formats.records import Labels, RawSample
 from facepin_trainer.datasets.images import ImageFinder
 
 
 @dataclass(frozen=True)
-class Job:
+class PredictionJob:
+    """One image to label."""
+
     image: Path
     boxes: list[Box] | None = None
     boxes_file: Path | None = None
-    record: Record | None = None
-    """The TPS record that names the image."""
+    record: RawSample | None = None
+    """The TPS record that names the image, if the input was a TPS file."""
     objects: slice = field(default_factory=lambda: slice(None))
-    """Which of the image's objects are this record's, where several records name one image."""
+    """Which of the objects found belong to this record, if several records name the same image."""
 
 
-def list_jobs(paths: Sequence[Path]) -> list[Job]:
-    """Images, the images in folders, and the specimens of TPS files."""
+def list_jobs(paths: Sequence[Path]) -> list[PredictionJob]:
+    """Returns a job for each image given, each image in a folder, and each record of a TPS file."""
     jobs = []
     for path in paths:
         path.stat()
         is_tps = path.suffix.lower() == ".tps"
-        jobs += _specimens(path) if is_tps else [Job(image) for image in find_images([path])]
+        jobs += (
+            _specimens(path) if is_tps else [PredictionJob(image) for image in find_images([path])]
+        )
     if not jobs:
         raise ImageError(f"there are no images in {', '.join(map(str, paths))}")
     return jobs
 
 
-def _specimens(path: Path) -> list[Job]:
+def _specimens(path: Path) -> list[PredictionJob]:
     finder = ImageFinder(None)
-    jobs: list[Job] = []
-    earlier: dict[Path, list[int]] = {}
+    jobs: list[PredictionJob] = []
     for record in tps.read(path, ReadOptions()).records:
         if not record.image:
             raise ImageError(f"{record.source}: the record names no IMAGE to label")
         found = finder.find(record.image, path.parent)
         image = found[0] if len(found) == 1 else path.parent / record.image
-        earlier.setdefault(image, []).append(len(jobs))
-        jobs.append(Job(image, record=record))
-    # An image's records take its objects in turn, and the last takes all that remain.
-    for indices in earlier.values():
-        for turn, index in enumerate(indices):
-            end = None if index == indices[-1] else turn + 1
-            jobs[index] = replace(jobs[index], objects=slice(turn, end))
+        jobs.append(PredictionJob(image, record=record))
+    # The records of one image take its objects in order, and the last record takes all that remain.
+    for indices in group_by(range(len(jobs)), lambda index: jobs[index].image).values():
+        for position, index in enumerate(indices):
+            end = None if index == indices[-1] else position + 1
+            jobs[index] = replace(jobs[index], objects=slice(position, end))
     return jobs
 
 
-def with_boxes(jobs: list[Job], option: str | None) -> list[Job]:
-    """From the file that `--boxes` names, or else from each folder's own boxes.csv, if any."""
+def with_boxes(jobs: list[PredictionJob], option: str | None) -> list[PredictionJob]:
+    """Adds boxes to the jobs, from the file that --boxes names or else each folder's boxes.csv."""
     file_for = cache(partial(find_boxes_file, option) if option else usual_boxes_file)
-    images_of: dict[Path, list[Path]] = {}
-    for job in jobs:
-        if file := file_for(job.image.parent):
-            images_of.setdefault(file, []).append(job.image)
     listed: dict[Path, list[Box]] = {}
-    for file, images in images_of.items():
-        listed |= boxes_by_image(file, images)
+    for file, in_table in group_by(jobs, lambda job: file_for(job.image.parent)).items():
+        if file:
+            listed |= boxes_by_image(file, (job.image for job in in_table))
     return [
         replace(job, boxes=listed.get(job.image), boxes_file=file_for(job.image.parent))
         for job in jobs
     ]
 
 
-def label_all(worker: FileAligner, jobs: Sequence[Job], whole_image: bool) -> Dataset:
-    """In order. An image that fails gives a finding, and does not stop the others.
+def label_all(worker: FileAligner, jobs: Sequence[PredictionJob], whole_image: bool) -> Dataset:
+    """Labels the jobs' images in order. A failed image gives a finding, and the others go on.
 
-    A TPS record that could not be labelled stays, as a sample without a size.
-    With `whole_image`, a model that needs boxes gets each image's own outline as one.
+    A TPS record that could not be labelled is kept, as a sample without a size. If `whole_image` is
+    set, each whole image is used as the box.
     """
     dataset = Dataset([], worker.aligner.card.point_names, model_labelled=True)
     done = map_images(partial(_label, worker, whole_image), jobs)
@@ -98,7 +97,7 @@ def label_all(worker: FileAligner, jobs: Sequence[Job], whole_image: bool) -> Da
     return dataset
 
 
-def _label(worker: FileAligner, whole_image: bool, job: Job) -> list[Sample] | Finding:
+def _label(worker: FileAligner, whole_image: bool, job: PredictionJob) -> list[Sample] | Finding:
     # A line break in a name would start a new TPS record.
     if printable(str(job.image)) != str(job.image):
         return Finding("error", "a name that label files cannot hold", str(job.image))
@@ -126,17 +125,20 @@ def _label(worker: FileAligner, whole_image: bool, job: Job) -> list[Sample] | F
     return samples or Finding("warning", "nothing to label in the image", str(job.image))
 
 
-def _for_record(found: list[Sample], record: Record, objects: slice) -> list[Sample]:
-    """The objects that a TPS record stands for, with its text. The first gets its curves."""
-    own = found[objects]
+def _for_record(found: list[Sample], record: RawSample, objects: slice) -> list[Sample]:
+    """Picks the objects that belong to a TPS record, and attaches the record's text to them.
+
+    Only the first of them keeps the record's curves.
+    """
+    chosen = found[objects]
     drop_placeholders(labels := Labels([record]))
     if labels.records and len(found) > 1:
-        # Its landmarks say which object it is, and another must not take its ID.
-        marked = points_in_pixels(record.points, record, found[0].size, 1)
+        # The record has landmarks already. Pick the nearest object, so that its ID stays with it.
+        marked = in_pixels(record, found[0].size, 1)
         centre = np.nanmean(marked, axis=0)
-        own = [min(found, key=lambda each: math.dist(each.points.mean(axis=0), centre))]
-    further = record.tps and replace(tps.without_curves(record.tps), title=[])
+        chosen = [min(found, key=lambda each: math.dist(each.points.mean(axis=0), centre))]
+    text_without_curves = record.tps and replace(tps.without_curves(record.tps), title=[])
     return [
-        replace(each, tps=further if index else record.tps, scale=record.scale)
-        for index, each in enumerate(own)
+        replace(each, tps=text_without_curves if index else record.tps, scale=record.scale)
+        for index, each in enumerate(chosen)
     ]

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from facepin.errors import OptionError
 from facepin.geometry import Array
-from facepin_trainer.checks.duplicates import image_identities, shape_twins
+from facepin_trainer.checks.duplicates import equal_shape_pairs, image_identities
 from facepin_trainer.datasets import Dataset
 
 # What people and tools (Roboflow's "_jpg.rf.HASH" among them) add to the file name of a copy.
@@ -71,7 +71,8 @@ def groups(dataset: Dataset) -> Array:
         limit = _MAX_FACES if is_numbered else _MAX_FACES_WITHOUT_DIGIT
         if faces <= limit and is_small(members, max_group):
             related.append(members)
-    same_shape = _components(shape_twins((dataset.all_points or dataset).shapes()), len(images))
+    shapes = (dataset.all_points or dataset).shapes()
+    same_shape = _components(equal_shape_pairs(shapes), len(images))
     related += [
         members for members in _equal_keys(same_shape.tolist()) if is_small(members, _MAX_FACES)
     ]

@@ -1,1 +1,1 @@
-"""One reader for each annotation format: read(path, options) -> Labels."""
+"""One module for each annotation format, with a function `read(path, options) -> Labels`."""

@@ -1,4 +1,4 @@
-"""COCO keypoints: x, y, v triples, where v = 0 is missing and v = 1 is hidden but labelled."""
+"""COCO keypoints: x, y, v triples, where v is 0 for missing, 1 for occluded and 2 for visible."""
 
 import json
 from pathlib import Path
@@ -6,21 +6,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from facepin_trainer.datasets.dataset import Dataset, DatasetError, ReadOptions
+from facepin_trainer.datasets.dataset import Dataset, DatasetError, ReadOptions, Sample
 from facepin_trainer.datasets.formats.parsing import read_json
-from facepin_trainer.datasets.formats.records import (
-    Labels,
-    Record,
-    as_points,
-    box_or_image,
-    by_image,
-    is_wanted,
-    origin,
-    relative_name,
-    several_kinds,
-    size_of,
-    visibility,
-)
+from facepin_trainer.datasets.formats.records import Labels, RawSample, as_points, several_kinds
 
 
 class _Entry(BaseModel):
@@ -40,7 +28,7 @@ class _Category(_Entry):
     keypoints: list[str] | None = None
 
 
-class _Annotation(_Entry):
+class _CocoAnnotation(_Entry):
     image_id: str
     category_id: str = ""
     keypoints: list[float | None] | None = None
@@ -48,13 +36,13 @@ class _Annotation(_Entry):
     iscrowd: bool | None = False
 
 
-class _File(_Entry):
+class _CocoFile(_Entry):
     images: list[_Image]
-    annotations: list[_Annotation]
+    annotations: list[_CocoAnnotation]
     categories: list[_Category] = []
 
 
-_SCHEMA = TypeAdapter(_File)
+_SCHEMA = TypeAdapter(_CocoFile)
 
 
 def read(path: Path, options: ReadOptions) -> Labels:
@@ -68,7 +56,7 @@ def read(path: Path, options: ReadOptions) -> Labels:
     for index, annotation in enumerate(file.annotations):
         source = f"{path}:annotations.{index}"
         category = categories.get(annotation.category_id, unnamed)
-        if not is_wanted(category.name, options):
+        if not options.wants(category.name):
             labels.leave_out(source, "another label")
         elif annotation.iscrowd:
             labels.leave_out(source, "marked iscrowd")
@@ -87,11 +75,11 @@ def read(path: Path, options: ReadOptions) -> Labels:
     return labels
 
 
-def _record(source: str, annotation: _Annotation, image: _Image) -> Record:
+def _record(source: str, annotation: _CocoAnnotation, image: _Image) -> RawSample:
     values = np.array(annotation.keypoints, dtype=np.float64)
     if len(values) % 3:
         raise DatasetError(f"{source}: {len(values)} keypoint values are not x, y, v triples")
-    record = Record(source, image.file_name, as_points(values.reshape(-1, 3)[:, :2], source))
+    record = RawSample(source, image.file_name, as_points(values.reshape(-1, 3)[:, :2], source))
     if annotation.bbox:
         x, y, width, height = annotation.bbox
         record.box = (x, y, x + width, y + height)
@@ -102,30 +90,30 @@ def _record(source: str, annotation: _Annotation, image: _Image) -> Record:
 def write(dataset: Dataset, out: Path) -> str:
     images: list[dict[str, object]] = []
     annotations: list[dict[str, object]] = []
-    for image_id, in_image in enumerate(by_image(dataset.samples), start=1):
-        width, height = size_of(in_image[0])
-        name = relative_name(in_image[0], out.parent)
+    for image_id, in_image in enumerate(dataset.by_image().values(), start=1):
+        width, height = in_image[0].known_size
+        name = in_image[0].path_from(out.parent)
         images.append({"id": image_id, "file_name": name, "width": width, "height": height})
         for sample in in_image:
-            x1, y1, x2, y2 = box_or_image(sample)
-            points = zip(np.nan_to_num(sample.points).tolist(), visibility(sample), strict=True)
-            triples = [(round(x, 3), round(y, 3), flag) for (x, y), flag in points]
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": image_id,
-                    "category_id": 1,
-                    "keypoints": [value for triple in triples for value in triple],
-                    "num_keypoints": sum(flag > 0 for _, _, flag in triples),
-                    "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
-                    "area": round((x2 - x1) * (y2 - y1), 3),
-                    "iscrowd": 0,
-                }
-                | ({} if sample.score is None else {"score": round(sample.score, 3)})
-            )
-            if sample.point_scores is not None:
-                scores = sample.point_scores.tolist()
-                annotations[-1]["keypoint_scores"] = [round(score, 3) for score in scores]
+            ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": 1}
+            annotations.append(ids | _annotation_fields(sample))
     category = {"id": 1, "name": "object", "keypoints": dataset.point_names, "skeleton": []}
     document = {"images": images, "annotations": annotations, "categories": [category]}
-    return json.dumps({"info": {"description": origin(dataset)}, **document}) + "\n"
+    return json.dumps({"info": {"description": dataset.origin()}, **document}) + "\n"
+
+
+def _annotation_fields(sample: Sample) -> dict[str, object]:
+    x1, y1, x2, y2 = sample.box_or_image()
+    points = zip(np.nan_to_num(sample.points).tolist(), sample.visibility(), strict=True)
+    fields: dict[str, object] = {
+        "keypoints": [round(value, 3) for (x, y), flag in points for value in (x, y, flag)],
+        "num_keypoints": sum(flag > 0 for flag in sample.visibility()),
+        "bbox": [round(value, 3) for value in (x1, y1, x2 - x1, y2 - y1)],
+        "area": round((x2 - x1) * (y2 - y1), 3),
+        "iscrowd": 0,
+    }
+    if sample.score is not None:
+        fields["score"] = round(sample.score, 3)
+    if sample.point_scores is not None:
+        fields["keypoint_scores"] = [round(score, 3) for score in sample.point_scores.tolist()]
+    return fields

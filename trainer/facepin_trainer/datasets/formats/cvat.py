@@ -21,9 +21,8 @@ from facepin_trainer.datasets.formats.parsing import (
 from facepin_trainer.datasets.formats.records import (
     MISSING,
     Labels,
-    Record,
+    RawSample,
     as_points,
-    is_wanted,
     named_record,
     several_kinds,
 )
@@ -32,7 +31,7 @@ _SINGLE_POINTS = "single points"
 
 
 @dataclass
-class _Picture:
+class _AnnotatedImage:
     name: str
     size: tuple[float, float] | None = None
     shapes: list[Element] = field(default_factory=list)
@@ -42,8 +41,8 @@ def read(path: Path, options: ReadOptions) -> Labels:
     root = read_xml(path)
     pictures = [*_images(root), *_frames(root)]
     objects = [each for picture in pictures for each in _objects(picture)]
-    wanted = [(tag, label) for tag, label, _ in objects if is_wanted(label, options)]
-    # A skeleton is there to be landmarks; loose points beside it are something else.
+    wanted = [(tag, label) for tag, label, _ in objects if options.wants(label)]
+    # If the file has skeletons, they are the landmarks, and any loose points mark something else.
     kinds = dict.fromkeys([kind for kind in wanted if kind[0] == "skeleton"] or wanted)
     if len(kinds) > 1:
         raise several_kinds(path, (label for _, label in kinds))
@@ -60,18 +59,18 @@ def read(path: Path, options: ReadOptions) -> Labels:
     return labels
 
 
-def _images(root: Element) -> Iterator[_Picture]:
+def _images(root: Element) -> Iterator[_AnnotatedImage]:
     for image in root.iterfind("image"):
-        picture = _Picture(attribute(image, "name"), shapes=list(image))
+        picture = _AnnotatedImage(attribute(image, "name"), shapes=list(image))
         if "width" in image.attrib:
             width, height = numbers(image, "width", "height")
             picture.size = (width, height)
         yield picture
 
 
-def _frames(root: Element) -> list[_Picture]:
-    """The tracks of a video, as the shapes of images named as CVAT exports its frames."""
-    frames: dict[int, _Picture] = {}
+def _frames(root: Element) -> list[_AnnotatedImage]:
+    """Regroups a video's tracks by frame. Each frame is named as CVAT names its exported image."""
+    frames: dict[int, _AnnotatedImage] = {}
     for track in root.iterfind("track"):
         shapes = {_frame(shape): shape for shape in _shapes(track)}
         for part in track.iterfind("track"):
@@ -79,11 +78,12 @@ def _frames(root: Element) -> list[_Picture]:
                 if _frame(point) in shapes:
                     shapes[_frame(point)].append(point)
         for frame, shape in shapes.items():
-            frames.setdefault(frame, _Picture(f"frame_{frame:06d}")).shapes.append(shape)
+            frames.setdefault(frame, _AnnotatedImage(f"frame_{frame:06d}")).shapes.append(shape)
     return [frames[frame] for frame in sorted(frames)]
 
 
 def _shapes(track: Element) -> Iterator[Element]:
+    """Yields a track's shapes, after copying the track's label and group to each."""
     for shape in track.iterfind("*[@frame]"):
         shape.attrib.update(label=track.get("label", ""), group_id=track.get("group_id", ""))
         yield shape
@@ -93,8 +93,8 @@ def _frame(shape: Element) -> int:
     return count(attribute(shape, "frame"), shape.attrib[SOURCE])
 
 
-def _objects(picture: _Picture) -> list[tuple[str, str, Record]]:
-    """Each object's tag, label and record."""
+def _objects(picture: _AnnotatedImage) -> list[tuple[str, str, RawSample]]:
+    """Returns the XML tag, the label and the record of each object in an image."""
     objects = []
     boxes: list[Box] = []
     singles: dict[str, list[Element]] = {}
@@ -105,21 +105,22 @@ def _objects(picture: _Picture) -> list[tuple[str, str, Record]]:
             boxes.append((left, top, right, bottom))
         elif shape.tag == "skeleton":
             parts = [] if is_set(shape, "outside") else shape.findall("points")
-            objects.append(("skeleton", label, _named(source, picture, parts)))
+            objects.append(("skeleton", label, _named_points_record(source, picture, parts)))
         elif shape.tag == "points" and len(points := _points(shape)) > 1:
-            record = Record(source, picture.name, as_points(points, source))
+            record = RawSample(source, picture.name, as_points(points, source))
             record.hidden = np.full(len(points), is_set(shape, "occluded"))
             objects.append(("points", label, record))
         elif shape.tag == "points":
             singles.setdefault(shape.get("group_id", ""), []).append(shape)
     for parts in singles.values():
-        objects.append(("points", _SINGLE_POINTS, _named(parts[0].attrib[SOURCE], picture, parts)))
+        record = _named_points_record(parts[0].attrib[SOURCE], picture, parts)
+        objects.append(("points", _SINGLE_POINTS, record))
     for _, _, record in objects:
         record.box, record.stated_size = best_box(record.points, boxes), picture.size
     return objects
 
 
-def _named(source: str, picture: _Picture, parts: list[Element]) -> Record:
+def _named_points_record(source: str, picture: _AnnotatedImage, parts: list[Element]) -> RawSample:
     named = [(attribute(part, "label"), _points(part)) for part in parts]
     record = named_record(source, picture.name, named)
     record.hidden = np.array([is_set(part, "occluded") for part in parts], bool)
@@ -127,6 +128,6 @@ def _named(source: str, picture: _Picture, parts: list[Element]) -> Record:
 
 
 def _points(shape: Element) -> list[tuple[float, float]]:
-    """An occluded point is still labelled; one that is outside is not, whatever its numbers."""
+    """A shape's points, which are missing if it is `outside` but kept if it is `occluded`."""
     points = [pair(text, shape.attrib[SOURCE]) for text in attribute(shape, "points").split(";")]
     return [MISSING] * len(points) if is_set(shape, "outside") else points

@@ -3,9 +3,12 @@
 from pathlib import Path
 
 from facepin.io.tables import Row, read_rows
-from facepin_trainer.datasets.dataset import DatasetError, ReadOptions
+from facepin_trainer.datasets.dataset import DatasetError, ReadOptions, group_by
 from facepin_trainer.datasets.formats.parsing import check_width
 from facepin_trainer.datasets.formats.records import Labels, named_record
+
+# The first cells of the header rows, which recur where files were joined end to end.
+_HEADER_ROWS = ("scorer", "individuals", "bodyparts", "coords")
 
 
 def read(path: Path, options: ReadOptions) -> Labels:
@@ -24,22 +27,16 @@ def read(path: Path, options: ReadOptions) -> Labels:
     y_columns = [column for column, axis in enumerate(axes.names) if axis == "y"]
     if not x_columns or y_columns != [column + 1 for column in x_columns]:
         raise DatasetError(f"{axes.source}: each body part needs an x column, then a y column")
-    animals: dict[str, list[int]] = {}
-    for column in x_columns:
-        name = headers["individuals"].text(column) if "individuals" in headers else ""
-        animals.setdefault(name, []).append(column)
+    individuals = headers.get("individuals")
+    animals = group_by(x_columns, lambda column: individuals.text(column) if individuals else "")
+    # DeepLabCut's own predictions have a likelihood column, or this word in the file's name.
     labels = Labels(model_labelled="likelihood" in axes.names or "machinelabels" in path.name)
     if len(animals) > 1 and "single" in animals:
         del animals["single"]
         labels.leave_out(parts.source, "the unique body parts, which belong to no animal")
     labels.point_order = [parts.text(column) for each in animals.values() for column in each]
     for row in rows:
-        if row.line <= axes.line or row.names[0] in (
-            "scorer",
-            "individuals",
-            "bodyparts",
-            "coords",
-        ):
+        if row.line <= axes.line or row.names[0] in _HEADER_ROWS:
             continue
         check_width(row, len(axes.cells))
         image = "/".join(filter(None, map(row.text, range(x_columns[0]))))

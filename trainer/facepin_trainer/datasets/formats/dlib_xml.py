@@ -12,16 +12,7 @@ from facepin.schemes import IBUG68
 from facepin_trainer.datasets.coordinates import to_stored
 from facepin_trainer.datasets.dataset import Dataset, ReadOptions, bounds
 from facepin_trainer.datasets.formats.parsing import SOURCE, attribute, is_set, numbers, read_xml
-from facepin_trainer.datasets.formats.records import (
-    Labels,
-    box_or_image,
-    by_image,
-    is_wanted,
-    named_record,
-    origin,
-    relative_name,
-    size_of,
-)
+from facepin_trainer.datasets.formats.records import Labels, named_record
 from facepin_trainer.datasets.points import are_numbers
 
 
@@ -35,7 +26,7 @@ def read(path: Path, options: ReadOptions) -> Labels:
             ]
             if is_set(box, "ignore"):
                 labels.leave_out(source, "marked ignore")
-            elif not is_wanted(box.findtext("label", ""), options):
+            elif not options.wants(box.findtext("label", "")):
                 labels.leave_out(source, "another label")
             elif not parts:
                 labels.leave_out(source, "a box with no parts")
@@ -53,12 +44,13 @@ def read(path: Path, options: ReadOptions) -> Labels:
 
 
 def _drop_sorting_prefixes(labels: Labels) -> None:
-    """dlib sorts parts as text, so names are given a prefix to keep their order: 03_nose."""
+    """Turns names such as 03_nose back into nose, if all names have consecutive prefixes.
+
+    dlib sorts parts as text, so `write` adds these prefixes to keep the points in order.
+    """
     names = sorted({name for record in labels.records for name in record.names or ()})
     matches = [re.fullmatch(r"(\d{2,9})_(.+)", name) for name in names]
-    plain = {
-        match[0]: match[2] for at, match in enumerate(matches) if match and int(match[1]) == at
-    }
+    plain = {each[0]: each[2] for at, each in enumerate(matches) if each and int(each[1]) == at}
     if len(set(plain.values())) == len(names):
         labels.point_order = list(plain.values())
         for record in labels.records:
@@ -66,18 +58,16 @@ def _drop_sorting_prefixes(labels: Labels) -> None:
 
 
 def write(dataset: Dataset, out: Path) -> str:
-    """In whole pixels, since dlib refuses fractions."""
+    """Returns the XML text. Coordinates are rounded, because dlib accepts only whole pixels."""
     root = ElementTree.Element("dataset")
-    ElementTree.SubElement(root, "name").text = origin(dataset)
+    ElementTree.SubElement(root, "name").text = dataset.origin()
     images = ElementTree.SubElement(root, "images")
     part_names = _sortable(dataset.point_names)
-    for in_image in by_image(dataset.samples):
-        image = ElementTree.SubElement(images, "image", file=relative_name(in_image[0], out.parent))
+    for in_image in dataset.by_image().values():
+        image = ElementTree.SubElement(images, "image", file=in_image[0].path_from(out.parent))
         for sample in in_image:
-            corners = np.reshape(box_or_image(sample), (2, 2))
-            stored = to_stored(
-                np.vstack([corners, sample.points]), size_of(sample), sample.orientation
-            )
+            upright = np.vstack([np.reshape(sample.box_or_image(), (2, 2)), sample.points])
+            stored = to_stored(upright, sample.known_size, sample.orientation)
             x1, y1, x2, y2 = map(round, bounds(stored[:2]))
             place = {"top": y1, "left": x1, "width": x2 - x1 + 1, "height": y2 - y1 + 1}
             box = ElementTree.SubElement(image, "box", {key: str(place[key]) for key in place})

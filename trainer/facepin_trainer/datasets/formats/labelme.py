@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, TypeAdapter
 
 from facepin_trainer.datasets.boxes import best_box
-from facepin_trainer.datasets.dataset import ReadOptions, bounds, some
+from facepin_trainer.datasets.dataset import ReadOptions, bounds, first_few, group_by
 from facepin_trainer.datasets.formats.parsing import Keyword, read_json
 from facepin_trainer.datasets.formats.records import Labels, as_points, named_record
 
@@ -17,21 +17,19 @@ class _Shape(BaseModel):
     group_id: int | str | None = None
 
 
-class _File(BaseModel):
+class _LabelmeFile(BaseModel):
     shapes: list[_Shape]
     imagePath: str = ""
     imageWidth: float | None = None
     imageHeight: float | None = None
 
 
-_SCHEMA = TypeAdapter(_File)
+_SCHEMA = TypeAdapter(_LabelmeFile)
 
 
 def read(path: Path, options: ReadOptions) -> Labels:
     file = read_json(path, _SCHEMA)
-    groups: dict[int | str | None, list[_Shape]] = {}
-    for shape in file.shapes:
-        groups.setdefault(shape.group_id, []).append(shape)
+    groups = group_by(file.shapes, lambda shape: shape.group_id)
     labels = Labels()
     for group, shapes in groups.items():
         named = [(shape.label, shape.points) for shape in shapes if shape.shape_type == "point"]
@@ -41,7 +39,8 @@ def read(path: Path, options: ReadOptions) -> Labels:
         record = named_record(source, file.imagePath or path.stem, named)
         record.other_image_name = path.stem
         if len(named) > 1 and len(set(record.names or ())) == 1:
-            record.names = None  # one label for all: the order of clicking tells them apart
+            # If all points have the same label, they are identified by the order of clicking.
+            record.names = None
         rectangles = [shape for shape in shapes if shape.shape_type == "rectangle"] or [
             shape for shape in groups.get(None, []) if shape.shape_type == "rectangle"
         ]
@@ -54,8 +53,8 @@ def read(path: Path, options: ReadOptions) -> Labels:
     kinds = {shape.shape_type or "polygon" for shape in file.shapes}
     if not labels.records:
         labels.leave_out(
-            str(path), f"no points, only {some(sorted(kinds))}" if kinds else "no shapes"
+            str(path), f"no points, only {first_few(sorted(kinds))}" if kinds else "no shapes"
         )
     elif others := kinds - {"point", "rectangle"}:
-        labels.note(f"{path} {some(sorted(others))}", "shapes other than points were not read")
+        labels.note(f"{path} {first_few(sorted(others))}", "shapes other than points were not read")
     return labels

@@ -1,4 +1,4 @@
-"""What the readers share: lines, numbers, XML and JSON, with errors that name their place."""
+"""Parsing of lines, numbers, XML and JSON for the readers. Errors name the file and the line."""
 
 import math
 import re
@@ -14,19 +14,22 @@ from facepin.io.tables import Row, parse_number
 from facepin_trainer.datasets.dataset import DatasetError
 
 Document = TypeVar("Document")
+# A string field that is compared without regard to case or surrounding spaces.
 Keyword = Annotated[str, AfterValidator(lambda word: word.strip().lower())]
-# The attribute that read_xml adds. The space keeps it apart from any in the file.
+# `read_xml` stores each element's file:line under this attribute name. A real XML attribute cannot
+# contain a space, so the two never clash.
 SOURCE = " source"
 
 
 def read_text(path: Path, errors: str = "replace") -> str:
-    # Comments in a local code page must not make the numbers unreadable.
+    # Invalid bytes are tolerated, so that a comment in another encoding does not block the numbers.
     return path.read_text(encoding="utf-8-sig", errors=errors)
 
 
 def read_lines(path: Path) -> list[tuple[str, str]]:
-    """Each line that is not blank, stripped, after its file:line."""
-    text = read_text(path, "surrogateescape")  # So that a line can be written back unchanged.
+    """Returns (file:line, stripped text) for each line that is not blank."""
+    # With surrogateescape, a line that is not valid UTF-8 can be written back unchanged.
+    text = read_text(path, "surrogateescape")
     if "\0" in text:
         raise DatasetError(f"{path} is not UTF-8 text: save it as UTF-8")
     name, lines = str(path), enumerate(map(str.strip, text.split("\n")), start=1)
@@ -34,7 +37,7 @@ def read_lines(path: Path) -> list[tuple[str, str]]:
 
 
 def number(text: str, source: str) -> float:
-    """A coordinate; NaN if it is marked as missing."""
+    """Parses a coordinate. A missing-value mark, such as NA, gives NaN."""
     try:
         return parse_number(text)
     except ValueError:
@@ -42,7 +45,7 @@ def number(text: str, source: str) -> float:
 
 
 def as_scale(text: str) -> float | None:
-    """The length of a pixel. Tools write 0 or nothing where nobody has measured it."""
+    """Parses a pixel's real length. Returns None for 0 or a blank, which tools write for none."""
     try:
         scale = parse_number(text)
     except ValueError:
@@ -51,8 +54,9 @@ def as_scale(text: str) -> float | None:
 
 
 def pair(line: str, source: str) -> tuple[float, float]:
-    """A line that holds x and y."""
-    try:  # The plain spellings, of which a data set has millions.
+    """Parses a line that holds a point's x and y."""
+    # Try the common forms "x y" and "x,y" first, because a data set can have millions of them.
+    try:
         x, y = line.split("," if "," in line else None)
         return float(x), float(y)
     except ValueError:
@@ -71,7 +75,7 @@ def count(text: str, source: str) -> int:
 
 
 def check_width(row: Row, columns: int) -> None:
-    """Cells beyond the header mean that every number may be in the wrong column."""
+    """Refuses a row that is wider than the header, as its numbers may be in the wrong columns."""
     if any(row.cells[columns:]):
         raise DatasetError(
             f"{row.source}: the row has {len(row.cells)} cells, but the header has {columns}; "
@@ -80,7 +84,11 @@ def check_width(row: Row, columns: int) -> None:
 
 
 def read_xml(path: Path) -> Element:
-    """The root, with tags and attribute names in lower case and each file:line under SOURCE."""
+    """Returns the root element, with all tags and attribute names in lower case.
+
+    Each element has its file:line in the attribute SOURCE. Entity declarations are refused, because
+    expanding them can exhaust memory.
+    """
     parser = expat.ParserCreate()
     builder, file = TreeBuilder(), str(path)
 
@@ -123,7 +131,10 @@ def is_set(element: Element, name: str) -> bool:
 
 
 def read_json(path: Path, schema: TypeAdapter[Document]) -> Document:
-    """JSON is often one line, so a wrong value is named by its keys, such as annotations.3.bbox."""
+    """Parses and validates a JSON file.
+
+    JSON is often a single line, so an error gives the value's path, such as annotations.3.bbox.
+    """
     try:
         return schema.validate_json(read_text(path))
     except ValidationError as error:

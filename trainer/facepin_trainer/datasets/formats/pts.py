@@ -1,15 +1,14 @@
-"""iBUG .pts: one shape, counted from 1, in a file named after its image."""
+"""iBUG .pts: one shape in 1-based pixels, in a file that is named after its image."""
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from facepin.errors import OptionError
 from facepin.io.pts import format_pts, pts_name
-from facepin_trainer.datasets.dataset import DatasetError, ReadOptions, Sample
+from facepin_trainer.datasets.dataset import Dataset, DatasetError, ReadOptions
 from facepin_trainer.datasets.formats.parsing import count, pair, read_lines
-from facepin_trainer.datasets.formats.records import Labels, Record, as_points, by_image
+from facepin_trainer.datasets.formats.records import Labels, RawSample, as_points
 
 
 def read(path: Path, options: ReadOptions) -> Labels:
@@ -29,17 +28,17 @@ def read(path: Path, options: ReadOptions) -> Labels:
         raise DatasetError(f"{path}: expected points between {{ and }}; is the file cut short?")
     if stated not in (None, len(points)):
         raise DatasetError(f"{source}: n_points is {stated}, but {len(points)} points are listed")
-    record = Record(f"{path}:1", path.stem, as_points(points, str(path)), first_pixel=1)
-    record.other_image_name = re.sub(r"_\d+$", "", path.stem)  # photo_2.pts: a face of photo.jpg
+    record = RawSample(f"{path}:1", path.stem, as_points(points, str(path)), first_pixel=1)
+    # If there is no photo_2.jpg, then photo_2.pts labels one of the faces in photo.jpg.
+    record.other_image_name = re.sub(r"_\d+$", "", path.stem)
     return Labels([record])
 
 
-def write(samples: Sequence[Sample]) -> dict[Path, str]:
-    """A file for each sample, at a relative path that repeats the images' subfolders."""
-    root = os.path.commonpath({sample.image.parent.resolve() for sample in samples})
+def write(dataset: Dataset) -> dict[Path, str]:
+    """Maps a relative path, which keeps the images' subfolders, to each sample's text."""
+    root = os.path.commonpath({sample.image.parent.resolve() for sample in dataset.samples})
     files: dict[Path, str] = {}
-    for in_image in by_image(samples):
-        image = in_image[0].image
+    for image, in_image in dataset.by_image().items():
         folder = image.parent.resolve().relative_to(root)
         for index, sample in enumerate(in_image):
             path = folder / pts_name(image.stem, index, len(in_image))

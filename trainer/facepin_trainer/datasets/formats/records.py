@@ -1,11 +1,9 @@
-"""What a format's reader hands over, and what its writer needs of a sample."""
+"""What a format's reader returns: a file's labels, still in that file's own coordinates."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,66 +11,66 @@ from numpy.typing import NDArray
 from facepin.geometry import Array, Floats
 from facepin_trainer.datasets.dataset import (
     Box,
-    Dataset,
     DatasetError,
     Finding,
+    Item,
     ReadOptions,
-    Sample,
     TpsText,
     Units,
-    some,
+    first_few,
 )
 
 MISSING = (np.nan, np.nan)
-# No image is this large, and sums of squares stay finite in float32.
+# This is larger than any image, but small enough that sums of squares stay finite in float32.
 LARGEST_COORDINATE = 1e9
-# test, test_2 or testset, but not contest or Testudo.
+# Matches the names of test splits, such as test, test_2 or testset, but not contest or Testudo.
 _TEST_SPLIT = re.compile(r"(?<![a-z])test(s|ing)?(set|data|images)?(?![a-z])", re.IGNORECASE)
-Item = TypeVar("Item")
 
 
 @dataclass
-class Record:
+class RawSample:
     """One labelled object, in its file's own coordinates."""
 
     source: str
+    """Where the record was read, as file:line."""
     image: str
-    """As the file names it; empty if it does not."""
+    """The image's name as written in the file, or "" if the file gives none."""
     points: Floats
     names: tuple[str, ...] | None = None
-    """One for each point, in formats that name them."""
+    """The name of each point, in formats that name points in every record."""
     box: Box | None = None
     stated_size: tuple[float, float] | None = None
     """The size that the image had when it was labelled, in formats that record it."""
     other_image_name: str = ""
-    """To look for if there is no image of the first name."""
+    """A fallback name, which is tried if no image is found under `image`."""
     y_up: bool = False
     units: Units = "pixels"
-    """Of the points and the box."""
+    """The unit of both the points and the box."""
     first_pixel: int = 0
-    """The coordinate of the image's first row and column."""
+    """The coordinate of the image's first row and column: 1 in .pts files, and otherwise 0."""
     exif_ignored: bool = False
-    """The coordinates are those of the stored pixels, not of the upright image."""
+    """True if the coordinates refer to the stored pixels, before EXIF orientation is applied."""
     hidden: NDArray[np.bool_] | None = None
     scale: float | None = None
     curves: list[Floats] = field(default_factory=list)
-    """To become further points, once all files have shown how many a curve has."""
+    """TPS curves, which are resampled and appended to `points` once all files are read."""
     tps: TpsText | None = None
 
 
 @dataclass
 class Labels:
-    """One annotation file."""
+    """The contents of one annotation file."""
 
-    records: list[Record] = field(default_factory=list)
+    records: list[RawSample] = field(default_factory=list)
     point_order: list[str] | None = None
-    """All point names, where the file declares their order. Otherwise they sort naturally."""
+    """All point names in order, if the file declares an order."""
     mirror_pairs: list[tuple[int, int]] | None = None
     y_axis_assumed: bool = False
+    """True if neither the file nor the user gave the y direction, so a default applies."""
     columns_assumed: bool = False
-    """Columns without axes in their headings were taken as x, y, x, y and so on."""
+    """True if the headings name no axes, so the columns are taken to alternate x and y."""
     model_labelled: bool = False
-    """The points come with a model's scores, so they are its guesses."""
+    """True if the points are a model's predictions."""
     findings: list[Finding] = field(default_factory=list)
 
     def leave_out(self, source: str, reason: str) -> None:
@@ -88,8 +86,8 @@ class Labels:
         self.findings.append(Finding("error", reason, source))
 
     def set_visibility(self, flags: Sequence[Array]) -> None:
-        """Takes each record's flags, as COCO has them: 0 is missing, 1 hidden and 2 visible."""
-        # Many files have only 0 and 1, and mean visible by 1.
+        """Applies each record's (P,) COCO flags: 0 is missing, 1 is occluded and 2 is visible."""
+        # Many files use only 0 and 1, with 1 for visible. So 1 means occluded only if 2 occurs too.
         marks_hidden = any((each == 2).any() for each in flags)
         for record, each in zip(self.records, flags, strict=True):
             record.points[each <= 0] = np.nan
@@ -97,7 +95,7 @@ class Labels:
 
 
 def as_points(values: object, source: str) -> Floats:
-    """Pairs or a flat list as (P, 2)."""
+    """Converts (x, y) pairs, or a flat list of coordinates, to a (P, 2) array."""
     try:
         points = np.array(values, dtype=np.float64).reshape(-1, 2)
     except (ValueError, TypeError, OverflowError):
@@ -107,27 +105,29 @@ def as_points(values: object, source: str) -> Floats:
     return points.astype(np.float32)
 
 
-def named_record(source: str, image: str, named: Sequence[tuple[str, object]]) -> Record:
+def named_record(source: str, image: str, named: Sequence[tuple[str, object]]) -> RawSample:
+    """Builds a record from (name, point) pairs."""
     points = as_points([point for _, point in named], source)
     if len(points) != len(named):
         raise DatasetError(f"{source}: each named point must be one x and one y")
-    return Record(source, image, points, tuple(name.strip() for name, _ in named))
-
-
-def is_wanted(label: str, options: ReadOptions) -> bool:
-    return options.label is None or label.strip().casefold() == options.label.casefold()
+    return RawSample(source, image, points, tuple(name.strip() for name, _ in named))
 
 
 def several_kinds(path: Path, kinds: Iterable[str]) -> DatasetError:
+    """The error for a file that has several classes of object, when the user chose none."""
     return DatasetError(
-        f"{path} labels several kinds of object ({some(kinds, 20)}): choose one with --label"
+        f"{path} labels several kinds of object ({first_few(kinds, 20)}): choose one with --label"
     )
 
 
 def of_split(
     items: Iterable[Item], split_of: Callable[[Item], str], options: ReadOptions
 ) -> tuple[list[Item], list[Item]]:
-    """The items to read and to leave: a test split is never read together with the rest."""
+    """Divides items into those to read and those to leave out, by whether they are test data.
+
+    `split_of` gives the text that may name an item's split. The test split is read if
+    `options.held_out` is set, and the rest otherwise. If that selects nothing, all items are read.
+    """
     chosen: list[Item] = []
     others: list[Item] = []
     for item in items:
@@ -137,38 +137,7 @@ def of_split(
 
 
 def split_note(left: Iterable[object], options: ReadOptions) -> list[Finding]:
-    """Says what `of_split` left."""
+    """Notes that tell the user what `of_split` left out."""
     what = "data outside the test split" if options.held_out else "the test split"
     topic = f"{what} was not read (give it on its own to read it)"
     return [Finding("note", topic, str(each)) for each in dict.fromkeys(left)]
-
-
-def origin(dataset: Dataset) -> str:
-    return "Model-labelled by facepin" if dataset.model_labelled else "Converted by facepin"
-
-
-def visibility(sample: Sample) -> list[int]:
-    """COCO's flag for each point."""
-    flags = np.where(False if sample.hidden is None else sample.hidden, 1, 2)
-    return [int(flag) for flag in flags * ~np.isnan(sample.points[:, 0])]
-
-
-def by_image(samples: Sequence[Sample]) -> list[list[Sample]]:
-    together: dict[Path, list[Sample]] = {}
-    for sample in samples:
-        together.setdefault(sample.image, []).append(sample)
-    return list(together.values())
-
-
-def relative_name(sample: Sample, folder: Path) -> str:
-    return Path(os.path.relpath(sample.image, folder)).as_posix()
-
-
-def size_of(sample: Sample) -> tuple[int, int]:
-    assert sample.size is not None, "a labelled image has been read"
-    return sample.size
-
-
-def box_or_image(sample: Sample) -> Box:
-    width, height = size_of(sample)
-    return sample.box or (0, 0, width - 1, height - 1)

@@ -11,13 +11,7 @@ import numpy as np
 from facepin.geometry import Floats, as_complex, as_pairs
 from facepin_trainer.datasets.dataset import Dataset, DatasetError, ReadOptions, TpsText
 from facepin_trainer.datasets.formats.parsing import as_scale, count, pair, read_lines
-from facepin_trainer.datasets.formats.records import (
-    MISSING,
-    Labels,
-    Record,
-    as_points,
-    relative_name,
-)
+from facepin_trainer.datasets.formats.records import MISSING, Labels, RawSample, as_points
 
 Lines = Iterator[tuple[str, str]]
 
@@ -32,12 +26,13 @@ def read(path: Path, options: ReadOptions) -> Labels:
             raise DatasetError(f"{source}: LM3 holds 3-D landmarks; only 2-D ones can be read")
         if key == "LM":
             points = _points(lines, count(value, source), source)
-            record = Record(source, "", points, y_up=options.y_axis != "down")
+            record = RawSample(source, "", points, y_up=options.y_axis != "down")
             labels.records.append(record)
         elif not labels.records and key == "IMAGE":
             raise DatasetError(f"{source}: IMAGE must follow its record's points, not precede LM")
         elif not labels.records or line.startswith("#"):
-            continue  # a title or a comment
+            # Skip comments, and any title before the first record.
+            continue
         elif not key:
             raise DatasetError(
                 f"{source}: expected KEY=value, found {line[:60]!r}; "
@@ -54,7 +49,8 @@ def read(path: Path, options: ReadOptions) -> Labels:
             record.image = value.strip('"') or record.image
         elif key == "SCALE":
             record.scale = as_scale(value)
-        # A mere number could count from 0, and name the wrong image.
+        # Without an IMAGE line, the ID names the image. A numeric ID does not: it may be just an
+        # index, which would match the wrong file.
         elif key == "ID" and not value.isdigit():
             record.image = record.image or value
     _keep_text(path, listed, labels.records)
@@ -62,12 +58,13 @@ def read(path: Path, options: ReadOptions) -> Labels:
 
 
 def _field(line: str) -> tuple[str, str]:
-    """The key in upper case, and the value. A line without an equals sign has no key."""
+    """Splits a KEY=value line into an upper-case key and a value. Other lines have the key ""."""
     key, equals, value = line.partition("=")
     return key.strip().upper() if equals else "", value.strip()
 
 
-def _keep_text(path: Path, listed: list[tuple[str, str]], records: list[Record]) -> None:
+def _keep_text(path: Path, listed: list[tuple[str, str]], records: list[RawSample]) -> None:
+    """Stores each record's original lines in it, so that `write` can reproduce them."""
     lines = [line for _, line in listed]
     starts = [index for index, line in enumerate(lines) if _field(line)[0] == "LM"]
     for record, (start, end) in zip(records, pairwise([*starts, len(lines)]), strict=True):
@@ -82,33 +79,34 @@ def without_curves(text: TpsText) -> TpsText:
     )
 
 
-def append_curves(records: Sequence[Record], counts: Sequence[int]) -> None:
-    """Makes further points of the records' curves, equally many in every record.
+def append_curves(records: Sequence[RawSample], counts: Sequence[int]) -> None:
+    """Appends each record's curves to its landmarks, with the same length in every record.
 
-    `counts` has a number for each curve, and its last serves for any further ones. Without it,
-    a curve whose records differ gets the number of points that most of them have.
+    `counts` gives the number of points for each curve, and its last entry also applies to any
+    further curves. If it is empty, each curve gets the number of points that is most common for it.
     """
     for index in range(max((len(record.curves) for record in records), default=0)):
-        having = [record for record in records if len(record.curves) > index]
-        found = Counter(len(record.curves[index]) for record in having)
-        wanted = counts[min(index, len(counts) - 1)] if counts else found.most_common(1)[0][0]
-        for record in having:
+        with_curve = [record for record in records if len(record.curves) > index]
+        lengths = Counter(len(record.curves[index]) for record in with_curve)
+        wanted = counts[min(index, len(counts) - 1)] if counts else lengths.most_common(1)[0][0]
+        for record in with_curve:
             curve = record.curves[index]
-            if found.keys() != {wanted}:
+            if lengths.keys() != {wanted}:
                 curve = _resampled(curve, wanted)
             record.points = np.vstack([record.points, curve])
 
 
 def _resampled(curve: Floats, points: int) -> Floats:
-    """At equal steps along the curve, from its first point to its last."""
+    """Resamples a polyline to `points` equally spaced points, keeping both of its ends."""
     known = as_complex(curve[~np.isnan(curve).any(axis=1)])
     if not len(known):
         return np.full((points, 2), np.nan, np.float32)
-    along = np.cumsum(np.abs(np.diff(known, prepend=known[0])))
-    return as_pairs(np.interp(np.linspace(0, along[-1], points), along, known))
+    arc_length = np.cumsum(np.abs(np.diff(known, prepend=known[0])))
+    return as_pairs(np.interp(np.linspace(0, arc_length[-1], points), arc_length, known))
 
 
 def _points(lines: Lines, stated: int, opened_at: str) -> Floats:
+    """Reads the `stated` number of points that follow the LM= or POINTS= line at `opened_at`."""
     points = []
     for source, line in islice(lines, stated):
         if "=" in line:
@@ -121,7 +119,10 @@ def _points(lines: Lines, stated: int, opened_at: str) -> Floats:
 
 
 def write(dataset: Dataset, out: Path) -> str:
-    """In pixels with y up. A sample without a size keeps the landmarks of its TPS record."""
+    """Returns the TPS text, in pixels with y up.
+
+    A sample without a size is one that could not be labelled, and keeps its original landmarks.
+    """
     lines = []
     for index, sample in enumerate(dataset.samples):
         text = sample.tps or TpsText(Path(), [], [], [])
@@ -134,7 +135,7 @@ def write(dataset: Dataset, out: Path) -> str:
         stated = dict(map(_field, text.rest))
         fields = {}
         if not (out.exists() and out.samefile(text.file)):
-            fields["IMAGE"] = relative_name(sample, out.parent)
+            fields["IMAGE"] = sample.path_from(out.parent)
             if "ID" not in stated:
                 fields["ID"] = str(index)
         if sample.scale and not as_scale(stated.get("SCALE", "")):

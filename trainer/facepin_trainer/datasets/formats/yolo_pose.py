@@ -1,4 +1,4 @@
-"""YOLO pose: a YAML file, and for each image a text file of fractions of its size."""
+"""YOLO pose: a YAML file, and one label file for each image, in fractions of the image's size."""
 
 import re
 from pathlib import Path
@@ -14,18 +14,17 @@ from facepin_trainer.datasets.dataset import DatasetError, ReadOptions
 from facepin_trainer.datasets.formats.parsing import count, number, read_lines, read_text
 from facepin_trainer.datasets.formats.records import (
     Labels,
-    Record,
+    RawSample,
     as_points,
-    is_wanted,
     of_split,
     split_note,
 )
 
-# Far enough to get from labels/train/1.txt to the data set's folder.
+# A label file such as labels/train/1.txt is at most this many levels below the YAML file's folder.
 _LEVELS_BELOW_YAML = 3
 
 
-class _Settings(BaseModel):
+class _YoloConfig(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     kpt_shape: tuple[PositiveInt, Literal[2, 3]]
@@ -44,13 +43,13 @@ def lies_in_data_set(path: Path) -> bool:
 
 def read(path: Path, options: ReadOptions) -> Labels:
     is_yaml = path.suffix.lower() in (".yaml", ".yml")
-    settings = _settings(path if is_yaml else _yaml_above(path) or path)
-    labels = Labels(point_order=next(iter(settings.kpt_names.values()), None))
+    config = _read_config(path if is_yaml else _yaml_above(path) or path)
+    labels = Labels(point_order=next(iter(config.kpt_names.values()), None))
     if is_yaml:
-        stated = path.parent / (settings.path or "")
+        stated = path.parent / (config.path or "")
         root = (stated if stated.is_dir() else path.parent).absolute()
     else:
-        root = _swap(path.absolute(), "images", "labels")
+        root = _replace_folder(path.absolute(), "images", "labels")
     files, left = of_split(
         _label_files(root) if root.is_dir() else [path],
         lambda file: str(file.absolute().parent).removeprefix(str(root)),
@@ -58,13 +57,10 @@ def read(path: Path, options: ReadOptions) -> Labels:
     )
     labels.findings += split_note((file.parent for file in left), options)
     visibility = []
-    classes = (
-        settings.names
-        if isinstance(settings.names, dict)
-        else dict(enumerate(settings.names or []))
-    )
+    names = config.names or []
+    classes = names if isinstance(names, dict) else dict(enumerate(names))
     for file in files:
-        image = str(_swap(file.absolute(), "labels", "images").with_suffix(""))
+        image = str(_replace_folder(file.absolute(), "labels", "images").with_suffix(""))
         lines = read_lines(file)
         if not lines:
             labels.note(str(file), "an empty label file, which means that there is no object")
@@ -72,16 +68,14 @@ def read(path: Path, options: ReadOptions) -> Labels:
             kind, *fields = line.split()
             if kind.startswith("#"):
                 continue
-            if is_wanted(kind, options) or is_wanted(
-                classes.get(count(kind, source)) or "", options
-            ):
-                record, flags = _record(source, image, fields, *settings.kpt_shape)
+            if options.wants(kind) or options.wants(classes.get(count(kind, source)) or ""):
+                record, flags = _record(source, image, fields, *config.kpt_shape)
                 labels.records.append(record)
                 visibility.append(flags)
             else:
                 labels.leave_out(source, "another label")
     labels.set_visibility(visibility)
-    labels.mirror_pairs = _mirror_pairs(path, settings)
+    labels.mirror_pairs = _mirror_pairs(path, config)
     return labels
 
 
@@ -93,20 +87,20 @@ def _yaml_above(path: Path) -> Path | None:
     return None
 
 
-def _settings(path: Path) -> _Settings:
+def _read_config(path: Path) -> _YoloConfig:
     try:
-        return _Settings.model_validate(yaml.safe_load(read_text(path)))
+        return _YoloConfig.model_validate(yaml.safe_load(read_text(path)))
     except yaml.YAMLError as error:
         raise DatasetError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
     except ValidationError as error:
         raise DatasetError(f"{path}: {describe(error)}") from None
 
 
-def _mirror_pairs(path: Path, settings: _Settings) -> list[tuple[int, int]] | None:
-    partners, points = settings.flip_idx or [], list(range(settings.kpt_shape[0]))
+def _mirror_pairs(path: Path, config: _YoloConfig) -> list[tuple[int, int]] | None:
+    partners, points = config.flip_idx or [], list(range(config.kpt_shape[0]))
     if partners and (sorted(partners) != points or [partners[at] for at in partners] != points):
         raise DatasetError(f"{path}: flip_idx must swap the {len(points)} points in pairs")
-    # Tools write 0, 1, 2 ... where nobody has said which points swap.
+    # Tools write the identity (0, 1, 2 ...) when the pairs are unknown, so that declares no pairs.
     return [(point, partner) for point, partner in enumerate(partners) if point < partner] or None
 
 
@@ -119,7 +113,7 @@ def _label_files(folder: Path) -> list[Path]:
     )
 
 
-def _swap(path: Path, old: str, new: str) -> Path:
+def _replace_folder(path: Path, old: str, new: str) -> Path:
     """The path with the last folder named `old` renamed."""
     parts = list(path.parts)
     for index in reversed(range(max(0, len(parts) - _LEVELS_BELOW_YAML), len(parts))):
@@ -130,18 +124,21 @@ def _swap(path: Path, old: str, new: str) -> Path:
 
 
 def _record(
-    source: str, image: str, fields: list[str], points: int, width: int
-) -> tuple[Record, Array]:
-    """With its visibility flags. Where a file has none, a negative or zero point is missing."""
-    if len(fields) != 4 + points * width:
+    source: str, image: str, fields: list[str], points: int, per_point: int
+) -> tuple[RawSample, Array]:
+    """Parses the numbers of one line into a record and its visibility flags.
+
+    With two values for each point there are no flags, and a point is missing if it is at (0, 0) or
+    has a negative coordinate.
+    """
+    if len(fields) != 4 + points * per_point:
         raise DatasetError(
-            f"{source}: kpt_shape [{points}, {width}] needs a class and {4 + points * width} "
-            f"numbers, not {len(fields)}"
+            f"{source}: kpt_shape [{points}, {per_point}] needs a class and "
+            f"{4 + points * per_point} numbers, not {len(fields)}"
         )
-    x, y, across, down, *values = (number(text, source) for text in fields)
-    rows = np.reshape(values, (points, width))
-    flags = rows[:, 2] if width == 3 else (rows >= 0).all(axis=1) & rows.any(axis=1)
-    box = (x - across / 2, y - down / 2, x + across / 2, y + down / 2)
-    return Record(
-        source, image, as_points(rows[:, :2], source), box=box, units="fractions"
-    ), np.asarray(flags)
+    x, y, width, height, *values = (number(text, source) for text in fields)
+    rows = np.reshape(values, (points, per_point))
+    flags = rows[:, 2] if per_point == 3 else (rows >= 0).all(axis=1) & rows.any(axis=1)
+    box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    record = RawSample(source, image, as_points(rows[:, :2], source), box=box, units="fractions")
+    return record, np.asarray(flags)
