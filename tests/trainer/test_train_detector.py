@@ -8,16 +8,15 @@ from facepin.detection.two_stage import CELL, CELL_CENTRE, CROP_SIZE, CROP_SPAN,
 from facepin.engine.onnx import open_session
 from facepin.geometry import as_complex, overlaps
 from facepin_trainer.augment.corpus import FILE_NAME, RECORD, SIDE
-from facepin_trainer.bundled.detector.examples import Examples, Material
-from facepin_trainer.bundled.detector.pictures import stored_pictures
-from facepin_trainer.bundled.detector.places import PLACE, labelled_faces
-from facepin_trainer.bundled.detector.searching import find_mistakes, label_crop, label_scene
+from facepin_trainer.bundled.detector.examples import Examples, TrainingPool
+from facepin_trainer.bundled.detector.mining import label_crop, label_scene, mine_negatives
+from facepin_trainer.bundled.detector.regions import REGION, labelled_faces, stored_pictures
 from facepin_trainer.cli import main
 from sample_face import PHOTO, landmarks
 
 GREY = cv2.cvtColor(PHOTO, cv2.COLOR_RGB2GRAY)
 FACE = labelled_faces(np.zeros(1, int), landmarks()[None] + 0.5)
-NOTHING = np.empty(0, PLACE)
+NOTHING = np.empty(0, REGION)
 BUNDLED = Detector().search
 
 
@@ -27,7 +26,7 @@ def spot(tmp_path_factory):
     face = np.zeros_like(GREY)
     cv2.circle(face, landmarks()[36:42].mean(axis=0).round().astype(int).tolist(), 9, 255, -1)
     pictures = stored_pictures([face, np.zeros_like(GREY)], tmp_path_factory.mktemp("pictures"))
-    return Examples(Material(pictures, np.array([1]), FACE, NOTHING, NOTHING, NOTHING))
+    return Examples(TrainingPool(pictures, np.array([1]), FACE, NOTHING, NOTHING, NOTHING))
 
 
 def whiteness(picture, point):
@@ -72,9 +71,9 @@ def test_a_cells_answer_is_the_frame_of_the_face_there(spot):
 
 @pytest.mark.parametrize(("opinion", "score"), [(0.9, 1), (0, 0)])
 def test_a_scenes_face_needs_both_judges_and_is_otherwise_in_doubt(opinion, score):
-    marks = label_scene(BUNDLED, 7, PHOTO, lambda square: opinion)
-    assert overlaps(squares(marks["frame"][:1]), squares(FACE["frame"])) > 0.7
-    assert (marks[0]["picture"], marks[0]["score"]) == (7, score)
+    annotations = label_scene(BUNDLED, 7, PHOTO, lambda square: opinion)
+    assert overlaps(squares(annotations["frame"][:1]), squares(FACE["frame"])) > 0.7
+    assert (annotations[0]["picture"], annotations[0]["score"]) == (7, score)
 
 
 def test_a_close_crop_has_a_face_even_if_none_is_seen():
@@ -86,9 +85,9 @@ def test_a_close_crop_has_a_face_even_if_none_is_seen():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_face_is_a_mistake_only_if_it_is_not_marked(seed):
     scene = np.ascontiguousarray(GREY[:330])
-    for marks, expected in [(FACE["frame"], False), (NOTHING["frame"], True)]:
-        mistakes = find_mistakes(BUNDLED, 0, scene, marks, np.random.default_rng(seed))
-        sure = mistakes["frame"][mistakes["score"] > 0.99]
+    for annotations, expected in [(FACE["frame"], False), (NOTHING["frame"], True)]:
+        negatives = mine_negatives(BUNDLED, 0, scene, annotations, np.random.default_rng(seed))
+        sure = negatives["frame"][negatives["score"] > 0.99]
         assert (overlaps(squares(sure), squares(FACE["frame"])) > 0.7).any() == expected
 
 

@@ -1,4 +1,4 @@
-"""Training pictures, made by pasting places from other pictures over one another."""
+"""Composites the detector's training images, by pasting regions of photos over one another."""
 
 import math
 
@@ -8,36 +8,39 @@ from numpy.random import Generator
 from facepin.detection.two_stage import BLANK
 from facepin.engine.jit import compiled
 from facepin.geometry import Array, Floats, Pixels
-from facepin_trainer.bundled.detector.pictures import Pictures
+from facepin_trainer.augment.render import NOISE_OFFSETS, noise_table
+from facepin_trainer.bundled.detector.regions import Pictures
 
+# The parameters of one paste.
 _PASTE = np.dtype(
     [
         ("canvas", "i4"),
         ("picture", "i4"),
-        ("source", "c8", 2),  # the frame in the picture
-        ("target", "c8", 2),  # and on the canvas
-        ("stretch", "f4"),  # of the frame's width; negative for a mirror image
-        ("blur", "f4"),  # how many times coarser than need be the picture is read
-        ("reach", "f4", 2),  # of the outline, across and down, in frame heights
-        ("squareness", "f4"),  # from an ellipse at 0 to a rectangle at 1
+        ("source", "c8", 2),  # the region's frame in the picture
+        ("target", "c8", 2),  # the frame on the canvas that it is moved to
+        ("stretch", "f4"),  # a factor for the frame's width; negative for a mirror image
+        ("blur", "f4"),  # above 1, the picture is read from a coarser pyramid level
+        ("reach", "f4", 2),  # the mask's half width and half height, in frame heights
+        ("squareness", "f4"),  # of the mask: 0 is an ellipse, and 1 a rectangle
         ("softness", "f4"),  # the share of the reach over which the edge fades
-        ("margin", "f4"),  # how far the picture's edges are drawn out and faded, in frame heights
+        ("margin", "f4"),  # how far the picture's edge is extended and faded, in frame heights
         ("opacity", "f4"),
         ("gain", "f4"),
-        ("slope", "f4", 2),  # of the gain, across and down
+        ("slope", "f4", 2),  # the gain's gradient in x and y
         ("offset", "f4"),
         ("blend", "f4"),  # how far the brightness is matched to what lies beneath, from 0 to 1
     ]
 )
-_NOISE = np.random.default_rng(0).standard_normal(1 << 16, np.float32)
-_BLURRED, _DIM, _CUT_OFF = 0.25, 0.15, 0.1  # shares of the canvases
+_NOISE = noise_table(side=256)
+_BLURRED, _DIM, _CUT_OFF = 0.25, 0.15, 0.1  # The share of canvases that get each effect.
 _f32 = np.float32
 
 
 class Canvases:
-    """`count` squares. Each method pastes one thing on each of the canvases `indices`.
+    """A batch of `count` grey squares to paint on.
 
-    It does so by bringing the frames of `places` to `frames`, and may stretch or mirror them.
+    Each painting method moves one of `regions` to one of `frames` on each of the canvases
+    `indices`, and randomly stretches or mirrors it.
     """
 
     def __init__(self, pictures: Pictures, rng: Generator, count: int, side: int) -> None:
@@ -45,37 +48,38 @@ class Canvases:
         self._pixels = np.full((count, side, side), BLANK, np.float32)
         self._blur = np.where(rng.random(count) < _BLURRED, rng.uniform(1.3, 2.6, count), 1)
 
-    def fill(self, indices: Array, places: Array, frames: Array) -> Array:
-        """Pastes whole pictures, and returns how each was stretched."""
-        pastes = self._pastes(indices, places, frames)
+    def fill(self, indices: Array, regions: Array, frames: Array) -> Array:
+        """Pastes whole pictures as backgrounds, and returns each one's stretch factor."""
+        pastes = self._pastes(indices, regions, frames)
         pastes["reach"] = 1e4
         return self._draw(pastes)
 
     def paste(
-        self, indices: Array, places: Array, frames: Array, on_a_head: Array, looseness: float
+        self, indices: Array, regions: Array, frames: Array, on_head: Array, looseness: float
     ) -> Array:
-        """Pastes head-sized cuttings, and returns how each was stretched.
+        """Pastes head-sized patches, and returns each one's stretch factor.
 
-        Those `on_a_head` are cut closer and blended in, so that they get its hair and neck.
-        Many others are cut up to `looseness` times as wide, so that no outline marks a face.
+        Where `on_head` is true, the patch replaces a face in the background. It is then cut tightly
+        and blended in, so that it keeps that person's hair and neck.
+        Half of the others are cut up to `looseness` times as wide, so that the network cannot
+        recognise a face by the outline of its patch.
         """
         rng, count = self._rng, len(indices)
-        pastes = self._pastes(indices, places, frames)
+        pastes = self._pastes(indices, regions, frames)
         loose = rng.uniform((0.44, 0.56), (0.8, 0.85), (count, 2))
         loose *= np.where(rng.random((count, 1)) < 0.5, rng.uniform(1, looseness, (count, 1)), 1)
         close = rng.uniform((0.42, 0.52), (0.52, 0.62), (count, 2))
-        pastes["reach"] = np.where(on_a_head[:, None], close, loose)
-        pastes["squareness"] = rng.random(count) ** 2 * np.where(on_a_head, 0.3, 1)
-        pastes["softness"] = rng.uniform(
-            np.where(on_a_head, 0.15, 0.02), np.where(on_a_head, 0.3, 0.4)
-        )
-        pastes["gain"] = np.exp(rng.normal(0, np.where(on_a_head, 0.1, 0.25)))
-        pastes["blend"] = np.where(on_a_head, 1, rng.uniform(-0.5, 0.5, count).clip(0))
-        pastes["margin"] = rng.uniform(-0.2, 0.8, count).clip(0)  # Close crops end too abruptly.
+        pastes["reach"] = np.where(on_head[:, None], close, loose)
+        pastes["squareness"] = rng.random(count) ** 2 * np.where(on_head, 0.3, 1)
+        pastes["softness"] = rng.uniform(np.where(on_head, 0.15, 0.02), np.where(on_head, 0.3, 0.4))
+        pastes["gain"] = np.exp(rng.normal(0, np.where(on_head, 0.1, 0.25)))
+        pastes["blend"] = np.where(on_head, 1, rng.uniform(-0.5, 0.5, count).clip(0))
+        # Without a margin, the edge of a tightly cropped photo would show as a straight line.
+        pastes["margin"] = rng.uniform(-0.2, 0.8, count).clip(0)
         pastes["slope"] = rng.normal(0, 0.25, (count, 2))
         return self._draw(pastes)
 
-    def cover(self, indices: Array, places: Array, frames: Array) -> None:
+    def cover(self, indices: Array, regions: Array, frames: Array) -> None:
         """Hides a part of what lies in `frames`, as a mask, a hat or a neighbour would."""
         rng, count = self._rng, len(indices)
         directions = rng.choice([1j, 1j, -1j, -1j, 1, -1], count) * np.exp(
@@ -85,19 +89,19 @@ class Canvases:
         gaps = rng.uniform(0.02, 0.25, count) + 0.12 * (directions.imag < -0.5)
         centres = frames[:, 0] + frames[:, 1] * directions * (gaps + reach[:, 1])
         beside = np.column_stack([centres, frames[:, 1] * directions * 1j])
-        pastes = self._pastes(indices, places, beside)
+        pastes = self._pastes(indices, regions, beside)
         pastes["reach"], pastes["squareness"] = reach, rng.random(count)
         pastes["softness"], pastes["gain"] = 0.1, rng.random(count)
         pastes["offset"] = rng.uniform(0, 230, count) * (1 - pastes["gain"])
         self._draw(pastes)
 
-    def relight(self, indices: Array, places: Array, frames: Array) -> None:
-        """Darkens what lies in `frames`, as against the light, or washes it out.
+    def relight(self, indices: Array, regions: Array, frames: Array) -> None:
+        """Darkens what lies in `frames`, as backlighting does, or overexposes it.
 
-        Dark faces before pale walls are otherwise missed. The pixels of `places` are not used.
+        Without this, dark faces against pale walls are missed. The pixels of `regions` are unused.
         """
         rng, count = self._rng, len(indices)
-        pastes = self._pastes(indices, places, frames)
+        pastes = self._pastes(indices, regions, frames)
         pastes["target"][:, 0] += frames[:, 1] * (rng.normal(0, 0.06, (count, 2)) @ (1, 1j))
         pastes["reach"] = rng.uniform((0.42, 0.55), (0.6, 0.75), (count, 2))
         pastes["softness"], pastes["opacity"] = rng.uniform((0.08, 0.3), (0.4, 0.8), (count, 2)).T
@@ -106,9 +110,9 @@ class Canvases:
         self._draw(pastes)
 
     def photograph(self, edges: tuple[float, float]) -> Pixels:
-        """The canvases under varied exposure and noise.
+        """Returns the finished canvases, with random exposure and noise.
 
-        Some end, as a photo does, at a distance from their middle that lies between `edges`.
+        Some are cut off to imitate a photo's border, between `edges` pixels from their centre.
         """
         rng, count = self._rng, len(self._pixels)
         greys = (np.arange(256, dtype=_f32) / 255) ** np.exp(rng.normal(-0.1, 0.38, (count, 1)))
@@ -120,14 +124,14 @@ class Canvases:
         is_cut = (rng.random((count, 1)) < _CUT_OFF) & (rng.random((count, 4)) < 0.6)
         ends = np.where(is_cut, rng.uniform(*edges, (count, 4)), np.inf).astype(_f32)
         photos = np.empty(self._pixels.shape, np.uint8)
-        starts = rng.integers(len(_NOISE) - self._pixels[0].size, size=count)
+        starts = rng.integers(NOISE_OFFSETS, size=count)
         _expose(self._pixels, curves, noise, _NOISE, starts, ends, photos)
         return photos
 
-    def _pastes(self, indices: Array, places: Array, frames: Array) -> Array:
+    def _pastes(self, indices: Array, regions: Array, frames: Array) -> Array:
         pastes = np.zeros(len(indices), _PASTE)
         pastes["canvas"], pastes["blur"] = indices, self._blur[indices]
-        pastes["picture"], pastes["source"] = places["picture"], places["frame"]
+        pastes["picture"], pastes["source"] = regions["picture"], regions["frame"]
         pastes["target"], pastes["softness"] = frames, 0.1
         pastes["gain"] = pastes["opacity"] = 1
         sides = self._rng.choice((-1, 1), len(indices))
@@ -141,19 +145,20 @@ class Canvases:
 
 @compiled()
 def _paste(pixels: Pixels, levels: Array, pastes: Array, canvases: Floats) -> None:
+    """Alpha-blends each of `pastes` onto its canvas, with bilinear sampling."""
     side = canvases.shape[1]
     opacities, gains = np.empty(side, _f32), np.empty(side, _f32)
     fxs, fys = np.empty(side, _f32), np.empty(side, _f32)
     spots, quads = np.empty(side, np.uint32), np.empty(side, np.uint32)
     for paste in pastes:
         canvas, (centre, axis) = canvases[paste.canvas], paste.target
-        level, step = 0, abs(paste.source[1] / axis) * paste.blur
-        while step >= 2 and level + 1 < levels.shape[1] and levels[paste.picture, level + 1, 1]:
+        pyramid, level, step = levels[paste.picture], 0, abs(paste.source[1] / axis) * paste.blur
+        while step >= 2 and level + 1 < levels.shape[1] and pyramid[level + 1].width:
             level, step = level + 1, step / 2
-        first, width, height = levels[paste.picture, level]
+        first, width, height = pyramid[level].first, pyramid[level].width, pyramid[level].height
         if min(width, height) < 2:
             continue
-        # The frame's own coordinates (u, v), and from them the level's, are linear in x and y.
+        # A canvas pixel maps linearly to (u, v) in the frame, and from there to the pyramid level.
         origin = paste.source[0] / 2**level - (0.5 + 0.5j)
         across, down = paste.source[1] / 2**level / paste.stretch, paste.source[1] / 2**level * 1j
         x0, xu, xv = _f32(origin.real), _f32(across.real), _f32(down.real)
@@ -162,13 +167,14 @@ def _paste(pixels: Pixels, levels: Array, pastes: Array, canvases: Floats) -> No
 
         gain = paste.gain
         if paste.blend > 0:
+            # Compare the two brightnesses on a 5 x 5 grid. Starting at 100 steadies a dark ratio.
             beneath = above = 100.0
             for probe in range(25):
                 u, v = _f32((probe % 5 - 2) * 0.13), _f32((probe // 5 - 2) * 0.15)
                 at = centre + axis * complex(u, v)
-                beneath += canvas[_within(at.imag, side), _within(at.real, side)]
-                row = _within(y0 + yu * u + yv * v, height)
-                above += float(pixels[first + row * width + _within(x0 + xu * u + xv * v, width)])
+                beneath += canvas[_clamp(at.imag, side), _clamp(at.real, side)]
+                row = _clamp(y0 + yu * u + yv * v, height)
+                above += float(pixels[first + row * width + _clamp(x0 + xu * u + xv * v, width)])
             gain *= _f32((beneath / above) ** paste.blend)
 
         radius = abs(axis) * math.hypot(paste.reach[0], paste.reach[1])
@@ -178,13 +184,13 @@ def _paste(pixels: Pixels, levels: Array, pastes: Array, canvases: Floats) -> No
         gain_u, gain_v = gain * paste.slope[0], gain * paste.slope[1]
         last_x, last_y = _f32(width - 1.01), _f32(height - 1.01)
         fade = _f32(1 / (paste.margin * abs(down) + 1))
-        left, top = _within(centre.real - radius, side), _within(centre.imag - radius, side)
-        count = _within(centre.real + radius, side) + 1 - left
+        left, top = _clamp(centre.real - radius, side), _clamp(centre.imag - radius, side)
+        count = _clamp(centre.real + radius, side) + 1 - left
         source, stride = pixels[first:], np.uint32(width)
-        for y in range(top, _within(centre.imag + radius, side) + 1):
+        for y in range(top, _clamp(centre.imag + radius, side) + 1):
             start = (complex(left + 0.5, y + 0.5) - centre) / axis
             u0, v0, row_pixels = _f32(start.real), _f32(start.imag), canvas[y, left:]
-            # Three loops, since only the one that reads the picture cannot use vectors.
+            # The loop that reads the picture cannot be vectorised, so it is apart from the others.
             for x in range(count):
                 u, v = u0 + du * _f32(np.int32(x)), v0 + dv * _f32(np.int32(x))
                 a, b = abs(u) * per_u, abs(v) * per_v
@@ -214,7 +220,7 @@ def _paste(pixels: Pixels, levels: Array, pastes: Array, canvases: Floats) -> No
 
 
 @compiled()
-def _within(position: float | np.float32, side: int) -> int:
+def _clamp(position: float | np.float32, side: int) -> int:
     return int(min(max(position, 0), side - 1))
 
 
@@ -232,8 +238,8 @@ def _expose(
     for index in range(len(canvases)):
         left, top, right, bottom = ends[index]
         photos[index] = BLANK
-        first, last = _within(side / 2 - left, side), _within(side / 2 + right, side)
-        for y in range(_within(side / 2 - top, side), _within(side / 2 + bottom, side) + 1):
+        first, last = _clamp(side / 2 - left, side), _clamp(side / 2 + right, side)
+        for y in range(_clamp(side / 2 - top, side), _clamp(side / 2 + bottom, side) + 1):
             for x in range(first, last + 1):
                 grey = curves[index, np.uint8(min(max(canvases[index, y, x], _f32(0)), _f32(255)))]
                 grey += noise[index] * grain[np.uint64(starts[index] + y * side + x)] + _f32(0.5)

@@ -1,4 +1,4 @@
-"""The two networks' training batches: canvases, and the answers that are right for them."""
+"""Training batches for the proposal and refining networks: composited images and their targets."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,54 +17,58 @@ from facepin.detection.two_stage import (
 )
 from facepin.geometry import Array, Floats, Pixels, as_pairs
 from facepin_trainer.bundled.detector.canvases import Canvases
-from facepin_trainer.bundled.detector.pictures import Pictures
-from facepin_trainer.bundled.detector.places import OTHER_WAY_UP, places
+from facepin_trainer.bundled.detector.regions import MAX_ROLL, Pictures, regions
 
-_CELLS = 6  # across a canvas of the proposal network
+_CELLS = 6  # The proposal network's canvases are this many output cells across.
 _QUARTERS = CELL * _CELLS / 4 * np.array([1 + 1j, 3 + 1j, 1 + 3j, 3 + 3j])
-_HEIGHTS = 20, 50  # of the faces that it learns: an octave, and some overlap
+_HEIGHTS = 20, 50  # The face heights that it learns, in pixels: an octave, with some overlap.
 _MIRROR_ORDER = [1, 0, 2, 4, 3]
-_COVERED, _RELIT = 0.13, 0.17  # shares of the faces, and of the things that stand in their place
-_EASIEST, _HARDEST = 0.01, 0.3  # A mistake is drawn in proportion to its score, within these.
+_COVERED, _RELIT = 0.13, 0.17  # The shares of faces, and of negatives, that get each effect.
+_MIN_WEIGHT, _MAX_WEIGHT = 0.01, 0.3  # A negative's sampling weight is its clipped score.
 
 
 @dataclass(frozen=True)
-class Material:
-    """What canvases are made of. All but the first two are arrays of `PLACE`."""
+class TrainingPool:
+    """Everything that batches are sampled from. All but the first two fields hold `REGION`s."""
 
     pictures: Pictures
-    scenes: Array  # indices of pictures
-    portraits: Array  # faces to cut out and paste; `score` is how often each is drawn
-    scene_faces: Array  # likewise
-    doubtful: Array  # in scenes, and neither faces nor background for certain
-    mistakes: Array  # in scenes, and certainly not faces
+    scenes: Array  # the indices of the pictures that are whole scenes
+    portraits: Array  # faces to cut out and paste; `score` is the sampling weight
+    scene_faces: Array  # faces in the scenes, with the same meaning of `score`
+    ignored: Array  # regions of scenes that may or may not be faces, and so add no loss
+    negatives: Array  # hard negatives: regions of scenes that were wrongly proposed as faces
 
 
 class Batch(NamedTuple):
     pictures: Pixels
     answers: Floats
-    """The outputs come last, with 0 or 1 for a logit, and NaN where any answer will do."""
+    """The targets, with the outputs on the last axis. A logit's is 0 or 1, and NaN adds no loss."""
 
 
 class Examples:
-    def __init__(self, material: Material) -> None:
-        self._material = material
-        self._portrait_shares = np.cumsum(material.portraits["score"], dtype=float)
-        self._face_shares = np.cumsum(material.scene_faces["score"], dtype=float)
-        self._scene_sizes = material.pictures.levels[material.scenes, 0, 1:]
-        self._scene_shares = np.cumsum(self._scene_sizes.prod(axis=1), dtype=float)
-        self._marks = np.concatenate([material.scene_faces, material.doubtful])
-        self._marks = self._marks[np.argsort(self._marks["picture"], kind="stable")]
-        self.mistake_scores = material.mistakes["score"].copy()
+    def __init__(self, pool: TrainingPool) -> None:
+        self._pool = pool
+        self._portrait_cdf = np.cumsum(pool.portraits["score"], dtype=float)
+        self._face_cdf = np.cumsum(pool.scene_faces["score"], dtype=float)
+        scenes = pool.pictures.levels[pool.scenes, 0]
+        self._scene_sizes = np.column_stack([scenes["width"], scenes["height"]])
+        self._scene_cdf = np.cumsum(self._scene_sizes.prod(axis=1), dtype=float)
+        self._annotations = np.concatenate([pool.scene_faces, pool.ignored])
+        self._annotations = self._annotations[
+            np.argsort(self._annotations["picture"], kind="stable")
+        ]
+        self.mistake_scores = pool.negatives["score"].copy()
         self.weigh_mistakes()
 
     def weigh_mistakes(self) -> None:
-        """Draw mistakes by `mistake_scores` as they are now, so that hard ones come more often."""
-        self._mistake_shares = np.cumsum(self.mistake_scores.clip(_EASIEST, _HARDEST), dtype=float)
+        """Resets the negatives' sampling weights from `mistake_scores`, to favour hard ones."""
+        self._mistake_cdf = np.cumsum(
+            self.mistake_scores.clip(_MIN_WEIGHT, _MAX_WEIGHT), dtype=float
+        )
 
     def for_proposer(self, rng: Generator, count: int) -> Batch:
-        """Each canvas is a scene, with a face or a mistake in one quarter, and cuttings."""
-        canvases = Canvases(self._material.pictures, rng, count, CELL * _CELLS)
+        """Each canvas is a scene with a face or a negative in one quarter, and pasted patches."""
+        canvases = Canvases(self._pool.pictures, rng, count, CELL * _CELLS)
         centres = rng.permuted(np.tile(_QUARTERS, (count, 1)), axis=1)
         centres += _scatter(rng, (count, 4), 8) + _scatter(rng, (count, 1), 12)
         rolls = np.where(
@@ -76,56 +80,56 @@ class Examples:
         axes = axes * np.exp(1j * np.radians(rolls))
         frames = np.stack([centres, axes], axis=-1)
 
-        scenes = self._mistakes(rng, count)[0]
-        is_face, is_cutting = np.zeros((2, count, 4), bool)
-        if len(self._material.scene_faces):
+        scenes = self._negatives(rng, count)[0]
+        is_face, is_patch = np.zeros((2, count, 4), bool)
+        if len(self._pool.scene_faces):
             is_face[:, 0] = rng.random(count) < 0.4
             scenes[is_face[:, 0]] = self._scene_faces(rng, is_face[:, 0].sum())
         stretches = canvases.fill(np.arange(count), scenes, frames[:, 0])
 
-        luck = rng.random((count, 4))
-        is_face[:, 1:], is_cutting[:, 1:] = luck[:, 1:] < 0.3, luck[:, 1:] < 0.55
-        is_cutting[:, 0] = is_face[:, 0] & (luck[:, 0] < 0.4)
-        indices, quarters = np.nonzero(is_cutting)
-        cuttings = self._decoys(rng, len(indices), least_turn=135)[0]
-        cuttings[is_face[is_cutting]] = self._portraits(rng, is_face[is_cutting].sum())
-        canvases.paste(indices, cuttings, frames[is_cutting], quarters == 0, looseness=1.4)
-        is_shown = is_cutting | (np.arange(4) == 0)
-        self._spoil(rng, canvases, np.nonzero(is_shown)[0], frames[is_shown])
+        draws = rng.random((count, 4))
+        is_face[:, 1:], is_patch[:, 1:] = draws[:, 1:] < 0.3, draws[:, 1:] < 0.55
+        is_patch[:, 0] = is_face[:, 0] & (draws[:, 0] < 0.4)
+        indices, quarters = np.nonzero(is_patch)
+        patches = self._pasted_negatives(rng, len(indices), min_roll=135)[0]
+        patches[is_face[is_patch]] = self._portraits(rng, is_face[is_patch].sum())
+        canvases.paste(indices, patches, frames[is_patch], quarters == 0, looseness=1.4)
+        is_shown = is_patch | (np.arange(4) == 0)
+        self._degrade(rng, canvases, np.nonzero(is_shown)[0], frames[is_shown])
 
         answers = np.full((count, _CELLS, _CELLS, PROPOSAL_OUTPUTS), np.nan, np.float32)
         answers[..., 0] = 0
-        _leave_out(answers, *self._marks_on(scenes, frames[:, 0], stretches))
+        _ignore_cells(answers, *self._annotations_on(scenes, frames[:, 0], stretches))
         _mark_faces(answers, np.nonzero(is_face)[0], frames[is_face])
         photos = canvases.photograph(edges=(CELL * _CELLS / 2 - 12, CELL * _CELLS / 2))
         return Batch(photos, answers)
 
     def for_refiner(self, rng: Generator, count: int) -> tuple[Batch, Array]:
-        """Also returns which of the mistakes each crop shows, or -1."""
-        canvases = Canvases(self._material.pictures, rng, count, CROP_SIZE)
+        """Returns a batch of crops, and the index of the hard negative in each, or -1."""
+        canvases = Canvases(self._pool.pictures, rng, count, CROP_SIZE)
         is_face = np.arange(count) < 0.45 * count
-        # As far off as a proposal is, or as a first look is.
+        # Misalign each crop as much as a proposal would be, or as a once-refined one would be.
         spread = np.where(rng.random(count) < 0.55, 1, 0.35) * np.where(is_face, 1, 0.6)
         shifts = rng.normal(0, 0.085, (count, 2)) @ (1, 1j) * spread
         turns = rng.normal(0, (0.15, 0.25), (count, 2)) @ (1, 1j) * spread
         frames = np.column_stack([shifts, np.exp(turns)]) * CROP_SIZE / CROP_SPAN
         frames[:, 0] += CROP_SIZE / 2 * (1 + 1j)
 
-        luck = rng.random(count)
-        on_a_head = is_face & (luck < 0.45) & bool(len(self._material.scene_faces))
-        is_cutting = np.where(is_face, ~on_a_head | (luck < 0.25), luck < 0.3)
-        shown, mistakes = self._mistakes(rng, count)
-        shown[is_cutting] = self._anywhere(rng, is_cutting.sum())
-        shown[on_a_head] = self._scene_faces(rng, on_a_head.sum())
+        draws = rng.random(count)
+        on_head = is_face & (draws < 0.45) & bool(len(self._pool.scene_faces))
+        is_patch = np.where(is_face, ~on_head | (draws < 0.25), draws < 0.3)
+        shown, negatives = self._negatives(rng, count)
+        shown[is_patch] = self._random_regions(rng, is_patch.sum())
+        shown[on_head] = self._scene_faces(rng, on_head.sum())
         stretches = canvases.fill(np.arange(count), shown, frames)
 
-        indices = np.flatnonzero(is_cutting)
-        shown[indices], mistakes[indices] = self._decoys(rng, len(indices), least_turn=80)
-        shown[is_cutting & is_face] = self._portraits(rng, (is_cutting & is_face).sum())
+        indices = np.flatnonzero(is_patch)
+        shown[indices], negatives[indices] = self._pasted_negatives(rng, len(indices), min_roll=80)
+        shown[is_patch & is_face] = self._portraits(rng, (is_patch & is_face).sum())
         stretches[indices] = canvases.paste(
-            indices, shown[indices], frames[indices], on_a_head[indices], looseness=2
+            indices, shown[indices], frames[indices], on_head[indices], looseness=2
         )
-        self._spoil(rng, canvases, np.arange(count), frames)
+        self._degrade(rng, canvases, np.arange(count), frames)
 
         points = shown["points"].real * stretches[:, None] + 1j * shown["points"].imag
         points = np.where(stretches[:, None] < 0, points[:, _MIRROR_ORDER], points)
@@ -135,67 +139,74 @@ class Examples:
         answers[:, 1:5] = as_pairs(np.column_stack([shifts, turns])).reshape(count, 4)
         answers[:, 5] = np.log(shown["width"] * abs(stretches))
         answers[:, 6:] = as_pairs(points).reshape(count, 10)
-        answers[~is_face, 1:], mistakes[is_face] = np.nan, -1
-        return Batch(canvases.photograph(edges=(9, CROP_SIZE / 2)), answers), mistakes
+        answers[~is_face, 1:], negatives[is_face] = np.nan, -1
+        return Batch(canvases.photograph(edges=(9, CROP_SIZE / 2)), answers), negatives
 
     def _portraits(self, rng: Generator, count: int) -> Array:
-        return self._material.portraits[_draw(rng, self._portrait_shares, count)]
+        return self._pool.portraits[_draw(rng, self._portrait_cdf, count)]
 
     def _scene_faces(self, rng: Generator, count: int) -> Array:
-        return self._material.scene_faces[_draw(rng, self._face_shares, count) if count else []]
+        return self._pool.scene_faces[_draw(rng, self._face_cdf, count) if count else []]
 
-    def _anywhere(self, rng: Generator, count: int) -> Array:
-        scenes = _draw(rng, self._scene_shares, count)
+    def _random_regions(self, rng: Generator, count: int) -> Array:
+        scenes = _draw(rng, self._scene_cdf, count)
         centres = (self._scene_sizes[scenes] * rng.uniform(0.05, 0.95, (count, 2))) @ (1, 1j)
         rolls = np.where(rng.random(count) < 0.5, 0, rng.uniform(-np.pi, np.pi, count))
         axes = PROPOSED_HEIGHT * 2 ** (2.5 * rng.random(count) ** 1.5) * np.exp(1j * rolls)
-        return places(self._material.scenes[scenes], np.column_stack([centres, axes]))
+        return regions(self._pool.scenes[scenes], np.column_stack([centres, axes]))
 
-    def _mistakes(self, rng: Generator, count: int) -> tuple[Array, Array]:
-        """Places, and their indices. Until mistakes are known, any place will do."""
-        if not len(self._mistake_shares):
-            return self._anywhere(rng, count), np.full(count, -1)
-        indices = _draw(rng, self._mistake_shares, count)
-        return self._material.mistakes[indices], indices
+    def _negatives(self, rng: Generator, count: int) -> tuple[Array, Array]:
+        """Samples hard negatives and their indices, or random regions before any are mined."""
+        if not len(self._mistake_cdf):
+            return self._random_regions(rng, count), np.full(count, -1)
+        indices = _draw(rng, self._mistake_cdf, count)
+        return self._pool.negatives[indices], indices
 
-    def _decoys(self, rng: Generator, count: int, least_turn: float) -> tuple[Array, Array]:
-        """What is pasted as faces are, lest the pasting give them away.
+    def _pasted_negatives(self, rng: Generator, count: int, min_roll: float) -> tuple[Array, Array]:
+        """Negatives to paste like the positives, so that a pasted edge does not signal a face.
 
-        These are mistakes, parts of faces, and faces turned by `least_turn` degrees or more.
+        These are hard negatives, parts of faces, and faces rolled by `min_roll` degrees or more.
         """
-        decoys, indices = self._mistakes(rng, count)
+        negatives, indices = self._negatives(rng, count)
         chosen = np.flatnonzero(rng.random(count) < 0.35)
         faces, is_part = self._portraits(rng, len(chosen)), rng.random(len(chosen)) < 0.5
         centres, axes = faces["frame"].T
         centres += is_part * axes * _scatter(rng, is_part.shape, 0.45)
-        turns = np.exp(1j * np.radians(rng.uniform(least_turn, 360 - least_turn, len(chosen))))
+        turns = np.exp(1j * np.radians(rng.uniform(min_roll, 360 - min_roll, len(chosen))))
         axes *= np.where(is_part, rng.uniform(0.22, 0.42, len(chosen)), turns)
-        decoys[chosen], indices[chosen] = faces, -1
-        return decoys, indices
+        negatives[chosen], indices[chosen] = faces, -1
+        return negatives, indices
 
-    def _spoil(self, rng: Generator, canvases: Canvases, indices: Array, frames: Array) -> None:
-        for spoil, share in ((canvases.relight, _RELIT), (canvases.cover, _COVERED)):
+    def _degrade(self, rng: Generator, canvases: Canvases, indices: Array, frames: Array) -> None:
+        for degrade, share in ((canvases.relight, _RELIT), (canvases.cover, _COVERED)):
             chosen = rng.random(len(indices)) < share
-            spoil(indices[chosen], self._anywhere(rng, chosen.sum()), frames[chosen])
+            degrade(indices[chosen], self._random_regions(rng, chosen.sum()), frames[chosen])
 
-    def _marks_on(self, scenes: Array, frames: Array, stretches: Array) -> tuple[Array, Array]:
-        """The faces and doubtful places of filled canvases: which canvas, and the frames there."""
+    def _annotations_on(
+        self, scenes: Array, frames: Array, stretches: Array
+    ) -> tuple[Array, Array]:
+        """For each face or ignored region in the backgrounds, its canvas and its frame there."""
         first, after = (
-            np.searchsorted(self._marks["picture"], scenes["picture"], side)
+            np.searchsorted(self._annotations["picture"], scenes["picture"], side)
             for side in ("left", "right")
         )
         counts = after - first
         indices = np.repeat(np.arange(len(scenes)), counts)
-        marks = self._marks["frame"][np.arange(len(indices)) + (after - counts.cumsum())[indices]]
+        annotations = self._annotations["frame"][
+            np.arange(len(indices)) + (after - counts.cumsum())[indices]
+        ]
         source, target = scenes["frame"][indices], frames[indices]
-        # A frame's centre and its downward axis follow a mirror; its rightward axis does not.
-        own = np.column_stack([marks[:, 0] - source[:, 0], marks[:, 1] * 1j]) / source[:, 1:]
+        # Mirror the downward axis, as a mirrored rightward axis would turn the frame upside down.
+        own = (
+            np.column_stack([annotations[:, 0] - source[:, 0], annotations[:, 1] * 1j])
+            / source[:, 1:]
+        )
         moved = (own.real * stretches[indices, None] + 1j * own.imag) * target[:, 1:]
         return indices, np.column_stack([target[:, 0] + moved[:, 0], moved[:, 1] / 1j])
 
 
-def _draw(rng: Generator, cumulative_shares: Array, count: int) -> Array:
-    return np.asarray(np.searchsorted(cumulative_shares, rng.random(count) * cumulative_shares[-1]))
+def _draw(rng: Generator, cdf: Array, count: int) -> Array:
+    return np.asarray(np.searchsorted(cdf, rng.random(count) * cdf[-1]))
 
 
 def _scatter(rng: Generator, shape: tuple[int, ...], reach: float) -> Array:
@@ -203,25 +214,25 @@ def _scatter(rng: Generator, shape: tuple[int, ...], reach: float) -> Array:
 
 
 def _from_cells(frames: Array) -> tuple[Array, Array]:
-    """Each frame's centre as seen from each cell (N, cells, cells), and the longer of its legs."""
+    """Each frame's complex offset from each cell, (N, cells, cells), and its Chebyshev length."""
     steps = CELL * np.arange(_CELLS)
     offsets = frames[:, 0, None, None] - (steps + 1j * steps[:, None] + CELL_CENTRE)
     return offsets, np.maximum(abs(offsets.real), abs(offsets.imag))
 
 
-def _leave_out(answers: Floats, canvases: Array, frames: Array) -> None:
-    """Lets the cells near these frames answer as they like."""
+def _ignore_cells(answers: Floats, canvases: Array, frames: Array) -> None:
+    """Takes the cells near these frames out of the classification loss."""
     heights = abs(frames[:, 1])
     findable = (heights > 0.6 * _HEIGHTS[0]) & (heights < 1.7 * _HEIGHTS[1])
-    findable &= abs(np.angle(frames[:, 1])) < OTHER_WAY_UP
+    findable &= abs(np.angle(frames[:, 1])) < MAX_ROLL
     reach = np.maximum(0.9 * CELL, 0.5 * heights[findable])[:, None, None]
     faces, rows, columns = np.nonzero(_from_cells(frames[findable])[1] <= reach)
     answers[canvases[findable][faces], rows, columns, 0] = np.nan
 
 
 def _mark_faces(answers: Floats, canvases: Array, frames: Array) -> None:
-    """The nearest cell has to find a face. Those beside it only have to place it."""
-    _leave_out(answers, canvases, frames)
+    """Makes the nearest cell a positive. It and its neighbours also get the frame as a target."""
+    _ignore_cells(answers, canvases, frames)
     offsets, distances = _from_cells(frames)
     nearest = distances.min(axis=(1, 2), keepdims=True)
     faces, rows, columns = np.nonzero(distances <= np.maximum(nearest, 0.8 * CELL))

@@ -1,4 +1,4 @@
-"""Training a detector in rounds. Every step leaves its result in a folder, so a run resumes."""
+"""Trains a detector in rounds of hard-negative mining. Each step is cached, so a run resumes."""
 
 import hashlib
 from collections.abc import Callable, Iterable
@@ -14,20 +14,19 @@ from facepin.detection.two_stage import DetectorHeader, TwoStage
 from facepin.geometry import Array
 from facepin.io.atomic import replacing
 from facepin.model.card import ModelCard
-from facepin_trainer.bundled.detector.examples import Examples, Material
-from facepin_trainer.bundled.detector.networks import Lesson, train_proposer, train_refiner
-from facepin_trainer.bundled.detector.pictures import stored_pictures
-from facepin_trainer.bundled.detector.places import PLACE
-from facepin_trainer.bundled.detector.searching import (
+from facepin_trainer.bundled.detector.examples import Examples, TrainingPool
+from facepin_trainer.bundled.detector.mining import (
     SecondOpinion,
-    find_mistakes,
     label_crop,
     label_scene,
+    mine_negatives,
 )
+from facepin_trainer.bundled.detector.networks import Lesson, train_proposer, train_refiner
+from facepin_trainer.bundled.detector.regions import REGION, stored_pictures
 from facepin_trainer.bundled.detector.settings import DetectorSettings
 from facepin_trainer.bundled.detector.sources import Sources
 
-_CROP_SHARE = 1.5  # Crops without labels are the hard faces, so each is drawn more often.
+_CROP_WEIGHT = 1.5  # Crops without labels are the hard faces, so they are sampled more often.
 
 
 def train_detector(
@@ -39,8 +38,8 @@ def train_detector(
 ) -> TwoStage:
     """`terms` are fields of its card. Rounds that label the scenes need a `second_opinion`.
 
-    `work` gets a folder for the data and one for each round, named after all that leads up to
-    it, so that a changed run reuses what it can and never resumes wrongly.
+    `work` gets a folder for the data and one for each round. Each is named by a hash of its
+    inputs, so that a changed run reuses only what is still valid.
     """
     card = ModelCard(
         method="two-stage",
@@ -51,8 +50,8 @@ def train_detector(
     header = DetectorHeader(card=card, **settings.model_dump(exclude={"rounds", "seed"}))
     folder = _folder(work, "data", sources.digest())
     pictures = stored_pictures(_progress(sources.pictures(), "pictures"), folder)
-    nothing = np.empty(0, PLACE)
-    material = Material(pictures, sources.scenes, sources.labelled_faces(), *[nothing] * 3)
+    nothing = np.empty(0, REGION)
+    pool = TrainingPool(pictures, sources.scenes, sources.labelled_faces(), *[nothing] * 3)
 
     detector, is_labelled = None, False
     for number, this_round in enumerate(settings.rounds, 1):
@@ -60,9 +59,9 @@ def train_detector(
         folder = _folder(work, f"round-{number}", (before.name, seed, this_round))
         if detector:
             if this_round.label and second_opinion:
-                material = _labelled(material, sources, detector, second_opinion, before)
+                pool = _labelled(pool, sources, detector, second_opinion, before)
                 is_labelled = True
-            material = _with_mistakes(material, detector, is_labelled, seed, before)
+            pool = _with_negatives(pool, detector, is_labelled, seed, before)
         graphs = {}
         for name, train, samples in (
             ("proposer", train_proposer, this_round.proposer_samples),
@@ -70,22 +69,22 @@ def train_detector(
         ):
             start = before / f"{name}.pt" if detector else None
             lesson = Lesson(samples, seed, folder / f"{name}.pt", start)
-            graphs[name] = _kept(folder / f"{name}.npy", train, Examples(material), lesson)
+            graphs[name] = _cached(folder / f"{name}.npy", train, Examples(pool), lesson)
         detector = TwoStage(header, graphs)
     assert detector
     return detector
 
 
 def _labelled(
-    material: Material,
+    pool: TrainingPool,
     sources: Sources,
     detector: TwoStage,
     second_opinion: SecondOpinion,
     folder: Path,
-) -> Material:
+) -> TrainingPool:
     def in_crops() -> Array:
         crops = _progress(sources.crops, "placing faces")
-        return _joined(label_crop(detector, at, material.pictures.picture(at)) for at in crops)
+        return _joined(label_crop(detector, at, pool.pictures.picture(at)) for at in crops)
 
     def in_scenes() -> Array:
         scenes = _progress(sources.scenes, "labelling scenes")
@@ -93,34 +92,34 @@ def _labelled(
             label_scene(detector, at, sources.scene_in_colour(at), second_opinion) for at in scenes
         )
 
-    crops = _kept(folder / "crops.npy", in_crops)
-    crops["score"] = _CROP_SHARE
-    marks = _kept(folder / "marks.npy", in_scenes)
+    crops = _cached(folder / "crops.npy", in_crops)
+    crops["score"] = _CROP_WEIGHT
+    annotations = _cached(folder / "annotations.npy", in_scenes)
     return replace(
-        material,
+        pool,
         portraits=np.concatenate([sources.labelled_faces(), crops]),
-        scene_faces=marks[marks["score"] > 0],
-        doubtful=marks[marks["score"] == 0],
+        scene_faces=annotations[annotations["score"] > 0],
+        ignored=annotations[annotations["score"] == 0],
     )
 
 
-def _with_mistakes(
-    material: Material, detector: TwoStage, is_labelled: bool, seed: int, folder: Path
-) -> Material:
-    rng, marks = np.random.default_rng(seed), np.append(material.scene_faces, material.doubtful)
+def _with_negatives(
+    pool: TrainingPool, detector: TwoStage, is_labelled: bool, seed: int, folder: Path
+) -> TrainingPool:
+    rng, annotations = np.random.default_rng(seed), np.append(pool.scene_faces, pool.ignored)
 
     def in_scene(index: int) -> Array:
-        frames = marks["frame"][marks["picture"] == index] if is_labelled else None
-        return find_mistakes(detector, index, material.pictures.picture(index), frames, rng)
+        frames = annotations["frame"][annotations["picture"] == index] if is_labelled else None
+        return mine_negatives(detector, index, pool.pictures.picture(index), frames, rng)
 
     def in_scenes() -> Array:
-        return _joined(map(in_scene, _progress(material.scenes, "finding mistakes")))
+        return _joined(map(in_scene, _progress(pool.scenes, "finding negatives")))
 
-    labels = hashlib.sha256(marks.tobytes()).hexdigest()[:8]
-    return replace(material, mistakes=_kept(folder / f"mistakes-{labels}.npy", in_scenes))
+    labels = hashlib.sha256(annotations.tobytes()).hexdigest()[:8]
+    return replace(pool, negatives=_cached(folder / f"negatives-{labels}.npy", in_scenes))
 
 
-def _kept(path: Path, make: Callable[..., Array], *arguments: object) -> Array:
+def _cached(path: Path, make: Callable[..., Array], *arguments: object) -> Array:
     if not path.exists():
         made = make(*arguments)
         with replacing(path) as draft:
@@ -128,14 +127,14 @@ def _kept(path: Path, make: Callable[..., Array], *arguments: object) -> Array:
     return np.asarray(np.load(path))
 
 
-def _folder(work: Path, name: str, causes: object) -> Path:
-    folder = work / f"{name}-{hashlib.sha256(str(causes).encode()).hexdigest()[:12]}"
+def _folder(work: Path, name: str, inputs: object) -> Path:
+    folder = work / f"{name}-{hashlib.sha256(str(inputs).encode()).hexdigest()[:12]}"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def _joined(parts: Iterable[Array]) -> Array:
-    return np.concatenate([np.empty(0, PLACE), *parts])
+    return np.concatenate([np.empty(0, REGION), *parts])
 
 
 def _progress(items: Iterable[Any], name: str) -> Iterable[Any]:

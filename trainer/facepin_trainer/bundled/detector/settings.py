@@ -1,4 +1,4 @@
-"""What can be chosen about a detector's training. The bundled one's recipe is an example."""
+"""The settings of a detector's training. The bundled detector's recipe is an example."""
 
 from typing import Self
 
@@ -10,7 +10,7 @@ class _Strict(BaseModel):
 
 
 class Round(_Strict):
-    """Both networks train on, against the mistakes that the round before them made."""
+    """In a round, both networks continue to train, on the previous round's hard negatives."""
 
     proposer_samples: int = Field(ge=1, description="Canvases of 96 px, with a face or two each")
     refiner_samples: int = Field(ge=1, description="Crops")
@@ -20,10 +20,12 @@ class Round(_Strict):
 class DetectorSettings(_Strict):
     rounds: list[Round] = Field(min_length=1)
     seed: int = Field(default=0, ge=0)
-    least_proposal: float = Field(default=-3, description="The logit that earns a first look")
-    least_first_look: float = Field(default=-2.5, description="The logit that earns a second")
+    least_proposal: float = Field(default=-3, description="The least logit of a refined proposal")
+    least_first_look: float = Field(
+        default=-2.5, description="The least logit that is refined again"
+    )
     calibration: tuple[float, float, float] = Field(
-        default=(0.4, 0.6, 0), description="Weights of the two looks' logits, and the intercept"
+        default=(0.4, 0.6, 0), description="Weights of both refinements' logits, and an intercept"
     )
 
     @model_validator(mode="after")

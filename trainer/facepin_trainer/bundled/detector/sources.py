@@ -1,4 +1,4 @@
-"""Reading what a detector learns from: labelled faces, close crops of more faces, and scenes."""
+"""Reads what a detector learns from: labelled faces, close crops of more faces, and scenes."""
 
 import hashlib
 import itertools
@@ -14,17 +14,17 @@ from facepin.geometry import Array, Pixels
 from facepin.imaging import read_image
 from facepin.io.paths import find_images
 from facepin_trainer.augment.corpus import photo_key, read_corpus
-from facepin_trainer.bundled.detector.places import PROFILE_SHARE, labelled_faces
+from facepin_trainer.bundled.detector.regions import PROFILE_WEIGHT, labelled_faces
 
 _LONGEST_SCENE_SIDE, _LONGEST_CROP_SIDE = 1024, 112
-_SYNTHETIC_SHARE = 0.3  # how often a turned or covered picture is drawn, beside a real one
+_SYNTHETIC_WEIGHT = 0.3  # The sampling weight of a synthetic picture, where a real one has 1.
 
 
 class Sources:
-    """Their pictures are numbered in one sequence: the corpora, the crops, and then the scenes.
+    """All training pictures, numbered in one sequence: the corpora, the crops, and then the scenes.
 
-    A crop whose photo a corpus holds is left out, so `crops` may be the folder that was
-    labelled for them: what remains are the hard faces that could not be.
+    A crop is left out if a corpus holds the same photo. So `crops` may be the folder that the
+    corpora were made from, and what remains of it are the faces that were too hard to label.
     """
 
     def __init__(
@@ -50,25 +50,25 @@ class Sources:
         for record in itertools.chain(*self._corpora):
             yield np.asarray(cv2.resize(record["pixels"], None, fx=0.5, fy=0.5), np.uint8)
         for path in self._crop_files:
-            yield _within(read_image(path).pixels, _LONGEST_CROP_SIDE)
+            yield _shrunk(read_image(path).pixels, _LONGEST_CROP_SIDE)
         for path in self._scene_files:
-            yield _within(read_image(path).pixels, _LONGEST_SCENE_SIDE)
+            yield _shrunk(read_image(path).pixels, _LONGEST_SCENE_SIDE)
 
     def scene_in_colour(self, index: int) -> Pixels:
         photo = read_image(self._scene_files[index - self.scenes[0]], colour=True).pixels
-        return _within(photo, _LONGEST_SCENE_SIDE)
+        return _shrunk(photo, _LONGEST_SCENE_SIDE)
 
     def labelled_faces(self) -> Array:
-        """The corpora's faces, but for those that are nearly or wholly hidden."""
+        """The corpora's faces, except those that are mostly occluded."""
         shown = np.flatnonzero((self._column("covered") > 0.5).mean(axis=1) < 0.75)
         faces = labelled_faces(shown, (self._column("points")[shown, :68, :2] + 0.5) / 2)
-        shares = np.interp(self._column("yaw"), (20, 55), (1, PROFILE_SHARE))
-        faces["score"] = np.where(self._column("is_real"), shares, _SYNTHETIC_SHARE)[shown]
+        weights = np.interp(self._column("yaw"), (20, 55), (1, PROFILE_WEIGHT))
+        faces["score"] = np.where(self._column("is_real"), weights, _SYNTHETIC_WEIGHT)[shown]
         return faces
 
     def _column(self, name: str) -> Array:
         return np.concatenate([records[name] for records in self._corpora])
 
 
-def _within(picture: Pixels, longest_side: int) -> Pixels:
+def _shrunk(picture: Pixels, longest_side: int) -> Pixels:
     return rescale(picture, min(longest_side / max(picture.shape[:2]), 1))
