@@ -27,6 +27,7 @@ from facepin.model.bundled import DEFAULT_MODEL
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.pipeline import Pipeline
 from facepin.pipeline.result import FaceResult, offered_includes
+from facepin_trainer.bundled.rebuild.prepare import HELD_OUT
 from facepin_trainer.datasets import read_dataset
 from facepin_trainer.datasets.dataset import bounds
 from inputs import read_aflw, starts
@@ -42,7 +43,7 @@ Describe = Callable[..., FaceResult]
 SUNGLASSES = (1511, 1034, 1477, 1607)  # file numbers in fairface/val
 INCLUDES = ("pose", "eyes", "landmarks_3d", "quality", "point_scores", "pupils")
 RIGID = [27, 30, 33, 36, 39, 42, 45]  # the nose's bridge, tip and base, and the eyes' corners
-HELD_OUT = np.s_[4::5]  # Every fifth London photo, in name order, is in no model's training data.
+
 LONGEST_BLINK = 0.5  # seconds
 
 

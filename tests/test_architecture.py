@@ -26,7 +26,7 @@ LAYERS = {
         "__init__ __main__",
     ],
     "facepin_trainer": [
-        "__init__ settings shapes",
+        "__init__ config settings shapes",
         "datasets",
         "checks evaluation labelling",
         "augment",

@@ -56,6 +56,8 @@ def _as_text(facts: dict[str, Any], is_detector: bool) -> str:
         "Attribution": facts["attribution"],
         "Errors": "\n".join(errors) or "not measured",
         "Settings": ", ".join(f"{name}={json.dumps(value)}" for name, value in settings),
+        "Recipe": facts["recipe"],
+        "Parents": ", ".join(f"{name} {version}" for name, version in facts["parents"].items()),
         "Point names": " ".join(facts["point_names"]),
         "Mirror pairs": " ".join(f"{first}-{second}" for first, second in facts["mirror_pairs"]),
     }

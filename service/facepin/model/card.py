@@ -28,6 +28,10 @@ class ModelCard(BaseModel):
     errors: dict[str, dict[str, float]] = Field(
         default={}, description="Measured errors, by data set and measure"
     )
+    recipe: str = Field(default="", description="A hash of the rebuild step that made the model")
+    parents: dict[str, str] = Field(
+        default={}, description="The versions of the models and reused files that it was made from"
+    )
 
     @model_validator(mode="after")
     def _pairs_name_points(self) -> Self:

@@ -19,6 +19,7 @@ COMMANDS = {
     "synthesise": ("synthesise", "turn and cover labelled faces, to train a face model on"),
     "train-detector": ("train_detector", "train a face detector"),
     "fit-head": ("fit_head", "train the regressor behind head pose and depth"),
+    "rebuild": ("rebuild", "make the bundled models from their sources"),
 }
 _TRAINER_EXTRA = ("jinja2", "matplotlib", "psutil", "scipy", "threadpoolctl", "yaml")
 

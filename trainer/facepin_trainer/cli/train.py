@@ -6,8 +6,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from facepin.errors import OptionError
-from facepin_trainer.cli.config import Terms, read_config, take_terms
 from facepin_trainer.cli.data_options import add_data_arguments, read_data
+from facepin_trainer.config import Terms, read_config, take_terms
 from facepin_trainer.settings import Settings
 from facepin_trainer.training.presets import PRESETS, settings_for, validate_settings
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from facepin.errors import MissingExtraError, OptionError, first_problem
 from facepin_trainer.bundled.detector.settings import DetectorSettings
-from facepin_trainer.cli.config import read_config, take_terms
+from facepin_trainer.config import read_config, take_terms
 
 
 def add_arguments(parser: ArgumentParser) -> None:

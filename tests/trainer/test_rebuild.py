@@ -1,0 +1,187 @@
+"""The rebuild command: its bookkeeping, on steps that copy files, and a tiny real run."""
+
+import re
+import shutil
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from facepin import Aligner, Detector
+from facepin.detection.detector import BUNDLED_FILE
+from facepin.errors import FacepinError, OptionError
+from facepin.io.pts import format_pts
+from facepin.model.container import stored_checksum
+from facepin.model.file import read_model, write_model
+from facepin_trainer.bundled.hashing import content_hash
+from facepin_trainer.bundled.head.views import read_head
+from facepin_trainer.bundled.rebuild import prepare
+from facepin_trainer.bundled.rebuild.builder import Builder, Source, Step
+from facepin_trainer.bundled.rebuild.sources import SOURCES
+from facepin_trainer.bundled.rebuild.steps import BUNDLED, RECIPES, STEPS
+from random_models import random_model
+from sample_face import PHOTO, landmarks
+from support import LABEL_PYTHON
+from toy_data import trainer
+
+# The recipe lands in a parameter that makes no difference here, so that it counts as an input.
+PARENT = Step("parent.facepin", "shutil:copyfile src={seed.bin} dst={out} follow_symlinks={a.toml}")
+CHILD = Step("child.facepin", "shutil:copyfile src={parent.facepin} dst={out}")
+
+
+@pytest.fixture
+def build(tmp_path, capsys):
+    """Builds CHILD, and returns its path and the names of the steps that ran."""
+    write_model(random_model(points=3), tmp_path / "seed.bin")
+    (tmp_path / "a.toml").write_text("rate = 1\n[card]\nlicence = 'Ours'\ncommercial_use = true")
+
+    def run(*changed, **options):
+        seed = Source("seed.bin", content_hash(tmp_path / "seed.bin"), "it from its maker")
+        known = {each.name: each for each in (seed, PARENT, CHILD, *changed)}
+        paths = Builder(known, tmp_path, tmp_path, tmp_path / "work", **options).build([CHILD.name])
+        return paths[CHILD.name], re.findall(r"Making (\w+)", capsys.readouterr().err)
+
+    return run
+
+
+def test_a_step_is_redone_only_if_its_inputs_or_settings_change(build, tmp_path):
+    child, made = build()
+    assert made == ["parent", "child"]
+    (parent,) = tmp_path.glob("work/parent.facepin/*/parent.facepin")
+    assert read_model(child).card.parents == {"parent": stored_checksum(parent)[:12]}
+    first_card, first_bytes = read_model(parent).card, child.read_bytes()
+    assert (first_card.licence, len(first_card.recipe)) == ("Ours", 12)
+    assert build() == (child, []) and child.read_bytes() == first_bytes
+
+    (tmp_path / "a.toml").write_text("rate = 1  # a comment\n[card]\nlicence = 'Reworded'")
+    assert build()[1] == []
+    card = read_model(parent).card
+    assert (card.licence, card.commercial_use, card.recipe) == ("Reworded", None, first_card.recipe)
+    assert read_model(child).card.parents == {"parent": stored_checksum(parent)[:12]}
+
+    (tmp_path / "a.toml").write_text("rate = 2")
+    assert build()[1] == ["parent"], "its result is the same, so the child is still right"
+    write_model(random_model(points=4), tmp_path / "seed.bin")
+    child, made = build()
+    assert made == ["parent", "child"] and len(read_model(child).mean_shape) == 4
+
+
+def test_a_failed_step_runs_again_and_those_before_it_do_not(build, tmp_path):
+    fragile = replace(CHILD, command="shutil:copyfile src={parent.facepin}.extra dst={out}")
+    with pytest.raises(FacepinError, match=r"child\.facepin failed"):
+        build(fragile)
+    (parent,) = tmp_path.glob("work/parent.facepin/*/parent.facepin")
+    shutil.copy(parent, f"{parent}.extra")
+    assert build(fragile)[1] == ["parent", "child", "child"]
+
+
+def test_a_reused_file_needs_no_sources_and_is_named_as_a_parent(build):
+    missing = Source("seed.bin", "another hash", "")
+    child, made = build(missing, reused={"parent.facepin": BUNDLED_FILE})
+    assert made == ["child"]
+    assert Detector(child).card.parents == {"parent": stored_checksum(BUNDLED_FILE)[:12]}
+
+
+def test_an_altered_or_research_only_source_stops_the_run(build, tmp_path):
+    with pytest.raises(OptionError, match=r"not abc\. Get it here"):
+        build(Source("seed.bin", "abc", "it here"))
+    with pytest.raises(OptionError, match=r"seed\.bin does not allow"):
+        build(Source("seed.bin", content_hash(tmp_path / "seed.bin"), "", research_only=True))
+    assert not (tmp_path / "work").exists()
+
+
+def test_the_command_says_where_to_get_each_missing_source(tmp_path, capsys):
+    flags = "--work", tmp_path / "work", "--out", tmp_path / "out"
+    everything = [step.name for step in STEPS]
+    status, _, err = trainer(capsys, "rebuild", tmp_path, *everything, *flags)
+    assert status == 1 and "ICT-VGL/ICT-FaceKit" in err and "iBUG" in err
+    _, _, err = trainer(capsys, "rebuild", tmp_path, *flags, "face68-open")
+    assert "fairface is missing" in err and "300w is missing" not in err
+    reuse = f"--reuse=face68-open-cascade={tmp_path}/out/face68.facepin"
+    assert "would be replaced" in trainer(capsys, "rebuild", tmp_path, reuse, *flags)[2]
+
+
+def test_every_recipe_and_bundled_file_has_its_step():
+    commands = " ".join(f"{step.command} {step.tiny}" for step in STEPS)
+    assert set(re.findall(r"\{([^{}]+\.toml)\}", commands)) == {f.name for f in RECIPES.iterdir()}
+    names = [each.name for each in (*SOURCES, *STEPS)]
+    assert len(set(names)) == len(names) and set(BUNDLED.values()) <= set(names)
+
+
+def test_held_out_sitters_are_left_out_of_every_view(tmp_path):
+    names = ["london/composite_f.jpg"]
+    for sitter in ("001", "002", "003", "004", "005", "006"):
+        names += [f"london/neutral_front_{sitter}_03.{kind}" for kind in ("jpg", "pts")]
+        names += [f"set/neutral_front/{sitter}_03.jpg", f"set/smiling_left/{sitter}_06.jpg"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    prepare.studio_photos(tmp_path / "london", tmp_path / "out/london")
+    prepare.studio_views(tmp_path / "london", tmp_path / "set", tmp_path / "out/set")
+    linked = {path.relative_to(tmp_path / "out").as_posix() for path in tmp_path.glob("out/**/*.*")}
+    assert linked == {name for name in names[1:] if "005" not in name}
+
+
+def write_head(folder):
+    """ICT-FaceKit's files, for a head whose only vertices are its landmarks, in reverse order."""
+    folder.mkdir()
+    (folder / "vertex_indices.json").write_text(
+        f'{{"idx_to_landmark_verts": {list(range(67, -1, -1))}}}'
+    )
+    head = np.column_stack([landmarks() - landmarks().mean(axis=0), np.arange(68)]) / 10
+    for name, shift in [("generic_neutral_mesh", 0), ("identity000", 1), ("jawOpen", 2)]:
+        lines = [f"v {x + shift} {y} {z}\nvt 0 0" for x, y, z in head[::-1]]
+        (folder / f"{name}.obj").write_text("\n".join(lines))
+    return head
+
+
+def test_the_heads_points_are_read_from_its_meshes(tmp_path):
+    points = write_head(tmp_path / "model")
+    prepare.head_landmarks(tmp_path / "model", tmp_path / "head.npz")
+    head = read_head(tmp_path / "head.npz")
+    assert head.neutral == pytest.approx(points * (10, -10, -10), abs=1e-3)
+    assert head.expression_names == ["jawOpen"]
+    assert (head.identity[..., 0] == 10).all() and (head.expression[..., 0] == 20).all()
+
+
+@pytest.mark.slow
+def test_a_tiny_run_makes_models_that_open(tmp_path, capsys, monkeypatch):
+    sources = tmp_path / "sources"
+    for folder in ("fairface", "congress", "london", "scenes", "hands", "300w", "300w-test"):
+        (sources / folder).mkdir(parents=True)
+    for index in range(4):
+        photo, shift = np.roll(PHOTO, 9 * index, axis=0)[..., ::-1], (0, 9 * index)
+        cv2.imwrite(sources / f"fairface/{index}.jpg", PHOTO[60 + index : 196, 156:292, ::-1])
+        for folder in ("congress", "london", "300w", "300w-test"):
+            cv2.imwrite(sources / f"{folder}/{folder}{index}.jpg", photo)
+            (sources / f"{folder}/{folder}{index}.pts").write_text(format_pts(landmarks() + shift))
+    cv2.imwrite(sources / "scenes/scene.jpg", PHOTO[260:])
+    cv2.imwrite(sources / "hands/hand.jpg", PHOTO[60:196, 156:292, ::-1])
+    (sources / "fairface_label_train.csv").write_text("file,age,race\ntrain/1.jpg,60-69,White")
+    write_head(sources / "FaceXModel")
+    # The hair segmenter cannot be downloaded here, so these labels do without it.
+    steps = [
+        replace(step, command=step.command.replace("--hair {hair_segmentation.tflite}", ""))
+        for step in STEPS
+    ]
+    monkeypatch.setattr("facepin_trainer.cli.rebuild.STEPS", steps)
+
+    def rebuild(*arguments):
+        flags = "--work", tmp_path / "work", "--out", tmp_path / "out", "--tiny"
+        flags += "--mediapipe-python", LABEL_PYTHON
+        status, _, err = trainer(capsys, "rebuild", sources, *arguments, *flags)
+        assert status == 0, err
+        return err
+
+    # A teacher that has trained for seconds can label nothing, so the mesh's labels stand in.
+    rebuild("fairface-labels")
+    (labels,) = tmp_path.glob("work/fairface-labels/*/fairface-labels")
+    arguments = "face68-open", "face68", "face68-lbf", "head", f"--reuse=hard-labels={labels}"
+    rebuild(*arguments)
+    assert "Making" not in rebuild(*arguments)
+    parents = Aligner(tmp_path / "out/face68.facepin").card.parents
+    version = stored_checksum(tmp_path / "out/face68-open.facepin")[:12]
+    assert parents["face68-open-cascade"] == version and "hard-labels" in parents
+    assert "tiny trial" in Aligner(tmp_path / "out/face68-lbf.facepin").card.description
+    assert b"Face Research Lab" in (tmp_path / "out/head.safetensors").read_bytes()

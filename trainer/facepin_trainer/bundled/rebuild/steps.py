@@ -1,0 +1,108 @@
+"""Every step of the rebuild. `Step` explains the commands' syntax."""
+
+from pathlib import Path
+
+import facepin_trainer
+from facepin_trainer.bundled.rebuild.builder import Step
+from facepin_trainer.labelling.mapping import FITTED_MAPPING
+
+RECIPES = Path(facepin_trainer.__file__).parents[1] / "recipes"
+
+BUNDLED = {
+    "face68-open.facepin": "face68-open-cascade.facepin",
+    "face68.facepin": "face68-cascade.facepin",
+    "face68-ert.facepin": "face68-ert-cascade.facepin",
+    "face68-lbf.facepin": "face68-lbf-cascade.facepin",
+    "face-detector.facepin": "face-detector.facepin",
+    "head.safetensors": "head.safetensors",
+}
+"""The files that ship in the package, each with the last step that makes it."""
+
+_PREPARE = "facepin_trainer.bundled.rebuild.prepare"
+_TINY_TREES = "--stages 1 --trees 68 --views 2 --validation 0 --judge-trees 8 --resolution 48"
+_TINY_NETWORKS = (
+    f"{_TINY_TREES} --point-judge-trees 1 --tree-samples 200 --network-width 8 --large-width 8 "
+    "--network-samples 512 --large-samples 512"
+)
+
+
+def _label(name: str, arguments: str) -> Step:
+    command = f"label {arguments} --details --hair {{hair_segmentation.tflite}} --resume"
+    return Step(name, command + " --out {out}", mediapipe=True, reads=(FITTED_MAPPING,))
+
+
+def _synthesise(name: str, arguments: str) -> Step:
+    command = f"synthesise {arguments} --scenes {{scenes}} --hands {{hands}} --out {{out}}"
+    return Step(name, command, tiny="--variants 4", reads=(FITTED_MAPPING,))
+
+
+STEPS = [
+    # Preparing the sources.
+    Step(
+        "emphasise.csv",
+        _PREPARE + ":emphasis_table labels={fairface_label_train.csv} out={out}",
+    ),
+    Step("studio-photos", _PREPARE + ":studio_photos london={london} out={out}"),
+    Step(
+        "studio-views",
+        _PREPARE + ":studio_views london={london} london_set={london-set} out={out}",
+    ),
+    Step("head-landmarks.npz", _PREPARE + ":head_landmarks model={FaceXModel} out={out}"),
+    # Labelling with MediaPipe's mesh, and adding yaw and occlusion to the labelled faces.
+    _label("fairface-labels", "{fairface} --cropped --max-yaw 50"),
+    _label("congress-labels", "{congress} --max-faces 1 --max-yaw 50"),
+    _label("studio-labels", "{studio-photos} --max-faces 1"),
+    _synthesise("corpus", "{fairface-labels} {congress-labels}"),
+    _synthesise("studio-corpus", "{studio-labels} --variants 40"),
+    # A first model learns profiles from those, and then labels the real faces that the mesh lost.
+    Step(
+        "teacher.facepin",
+        "train {corpus} {studio-corpus} --config {teacher.toml} --emphasise {emphasise.csv} "
+        "--keep-checkpoint --out {out}",
+        tiny=_TINY_NETWORKS,
+    ),
+    _label(
+        "hard-labels",
+        "{fairface} --cropped --teacher {teacher.facepin} --apart-from {fairface-labels} "
+        "--max-disagreement 0.03",
+    ),
+    _synthesise("hard-corpus", "{hard-labels}"),
+    # The four landmark models.
+    Step(
+        "face68-open-cascade.facepin",
+        "train {corpus} {studio-corpus} {hard-corpus} --config {face68-open.toml} "
+        "--emphasise {emphasise.csv} --start-from {teacher.facepin}.checkpoint "
+        "--keep-checkpoint --test {300w-test} --out {out}",
+        tiny=_TINY_NETWORKS,
+    ),
+    Step(
+        "face68-cascade.facepin",
+        "train {300w} {corpus} {hard-corpus} --config {face68.toml} "
+        "--start-from {face68-open-cascade.facepin}.checkpoint --test {300w-test} --out {out}",
+        tiny=_TINY_NETWORKS,
+    ),
+    Step(
+        "face68-ert-cascade.facepin",
+        "train {300w} --config {face68-ert.toml} --test {300w-test} --out {out}",
+        tiny=_TINY_TREES,
+    ),
+    Step(
+        "face68-lbf-cascade.facepin",
+        "train {300w} --config {face68-lbf.toml} --test {300w-test} --out {out}",
+        tiny=_TINY_TREES,
+    ),
+    # The detector.
+    Step(
+        "face-detector.facepin",
+        "train-detector {corpus} {hard-corpus} --scenes {scenes} --crops {fairface} "
+        "--config {face-detector.toml} --work {cache} --out {out}",
+        mediapipe=True,
+    ),
+    # The head-pose regressor.
+    Step(
+        "head.safetensors",
+        "fit-head {head-landmarks.npz} --portraits {studio-labels} --credit 'Points placed by "
+        "portraits of the Face Research Lab (DeBruine and Jones), CC BY 4.0.' --out {out}",
+        tiny="--steps 10",
+    ),
+]
