@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-import facepin_trainer
 from facepin_trainer.bundled.rebuild.builder import Step
 from facepin_trainer.labelling.mapping import FITTED_MAPPING
 
-RECIPES = Path(facepin_trainer.__file__).parents[1] / "recipes"
+RECIPES = Path(__file__).parents[3] / "recipes"
 
 BUNDLED = {
     "face68-open.facepin": "face68-open-cascade.facepin",
