@@ -88,7 +88,7 @@ def test_each_part_imports_only_from_the_layers_below(package):
         ("facepin", ("argparse",), ("cli",)),
         ("facepin", ("numba",), ("engine", "derived", "detection", "tracking.flow")),
         ("facepin_trainer", WEB, ()),
-        ("facepin_trainer", ("argparse",), ("cli", "bundled.mapping.refit")),
+        ("facepin_trainer", ("argparse",), ("cli",)),
     ],
 )
 def test_libraries_stay_where_they_belong(package, forbidden, apart_from):

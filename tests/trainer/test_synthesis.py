@@ -1,6 +1,7 @@
 """From labelled photos to a corpus of turned and covered faces, and a model from that."""
 
 import shutil
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -13,17 +14,18 @@ from facepin.schemes import IBUG68
 from facepin_trainer.augment.corpus import FACE_SIDE, FILE_NAME, MIDDLE, read_corpus
 from facepin_trainer.bundled.synthesis.occluders import Occluders, Wig
 from facepin_trainer.cli import main
-from facepin_trainer.labelling.consensus import agree_on_meshes
-from facepin_trainer.labelling.details import Details
 from facepin_trainer.labelling.hair import with_hair
+from facepin_trainer.labelling.labels import Details
 from facepin_trainer.labelling.mapping import read_mapping
+from facepin_trainer.labelling.teacher import teacher_labeller
+from facepin_trainer.labelling.views import label_from_views
 from facepin_trainer.labelling.visibility import covered, turned_away
 from support import ROOT, SAMPLE_BOX, SAMPLE_PHOTO
 from toy_data import trainer
 
 PHOTO = read_image(SAMPLE_PHOTO, colour=True).pixels
 MESHES = np.array(np.hsplit(np.loadtxt(ROOT / "tests/trainer/labelling/astronaut_mesh.txt"), 2))
-DETAILS = agree_on_meshes(PHOTO, MESHES[None], read_mapping()).details
+DETAILS = label_from_views(PHOTO, MESHES[None], read_mapping()).details
 
 
 @pytest.fixture(scope="module")
@@ -75,13 +77,25 @@ def test_an_interrupted_corpus_is_refused_and_then_finished_alike(
 ):
     records = np.load(corpus / FILE_NAME)
     records[20:] = np.zeros((), records.dtype)
+    records["yaw"][0] += 1  # A finished record that is made again would lose this mark.
     np.save(tmp_path / FILE_NAME, records)
+    shutil.copy(corpus / "inputs.sha256", tmp_path)
     status, _, err = trainer(capsys, "train", tmp_path, "--out", tmp_path / "m")
     assert status == 1 and "unfinished" in err
     status, _, err = trainer(capsys, *arguments, "--variants", 2, "--out", tmp_path)
     assert status == 1 and "other photos" in err
     assert trainer(capsys, *arguments, "--out", tmp_path)[0] == 0
-    assert (tmp_path / FILE_NAME).read_bytes() == (corpus / FILE_NAME).read_bytes()
+    finished = np.load(tmp_path / FILE_NAME)
+    assert finished["yaw"][0] == records["yaw"][0]
+    assert finished[1:].tobytes() == read_corpus(corpus)[1:].tobytes()
+
+
+def test_a_corpus_is_made_again_when_its_labels_change(arguments, tmp_path):
+    shutil.copy(SAMPLE_PHOTO, tmp_path / "a.jpg")
+    for chance in (0, 1):
+        replace(DETAILS, covered=np.full(68, chance)).write(tmp_path / "a.npz")
+        assert main(["synthesise", str(tmp_path), *arguments[2:], "--out", str(tmp_path)]) == 0
+        assert (read_corpus(tmp_path)["covered"][0] == chance).all()
 
 
 def test_the_far_side_turns_away_and_dark_glasses_cover_the_eyes():
@@ -98,9 +112,9 @@ def test_the_far_side_turns_away_and_dark_glasses_cover_the_eyes():
 def test_hair_covers_the_points_that_it_lies_on_but_a_beard_does_not():
     def covered_by(*corners):
         painted = cv2.rectangle(PHOTO.copy(), *corners, (0, 0, 255), -1)
-        label = agree_on_meshes(PHOTO, MESHES[None], read_mapping())
-        labeller = with_hair(lambda _: [label, None], lambda square: 1.0 * (square[..., 2] > 250))
-        labelled, unlabelled = labeller(painted)
+        label = label_from_views(PHOTO, MESHES[None], read_mapping())
+        labeller = with_hair(lambda _: [[label, None]], lambda square: 1.0 * (square[..., 2] > 250))
+        [(labelled, unlabelled)] = labeller([painted])
         assert unlabelled is None and labelled.details.hair.shape == PHOTO.shape[:2]
         return np.flatnonzero(labelled.details.covered > label.details.covered + 0.5).tolist()
 
@@ -136,6 +150,21 @@ def test_a_teacher_labels_what_another_folder_lacks_and_resumes(tmp_path, capsys
     (out / "b.pts").write_text("corrected")
     assert trainer(capsys, *command, "--apart-from", done, "--resume")[0] == 0
     assert (out / "c.pts").exists() and (out / "b.pts").read_text() == "corrected"
+
+
+def test_any_function_of_a_batch_can_be_a_teacher():
+    truth, batch_sizes = DETAILS.points[:68, :2], []
+
+    def teacher(images, starts):
+        batch_sizes.append(len(images))
+        landmarks = np.array([truth] * len(images)) if starts.ndim == 2 else starts
+        return landmarks, np.array([float(image.any()) for image in images])
+
+    labels = teacher_labeller(teacher)([PHOTO, np.zeros_like(PHOTO), PHOTO[:50], PHOTO[:, :400]])
+    assert batch_sizes == [4, 12]
+    assert labels[1:3] == [[None], [None]], "one has a low score, and one lies outside its image"
+    for (label,) in labels[::3]:
+        assert np.abs(label.points - truth).max() < 3
 
 
 def test_two_networks_train_on_a_corpus_and_a_later_run_starts_from_them(corpus, tmp_path, capsys):

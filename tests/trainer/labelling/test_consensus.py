@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from facepin_trainer.cli.label import MAX_DISAGREEMENT
-from facepin_trainer.labelling.consensus import agree_on_meshes
 from facepin_trainer.labelling.mapping import face_size
+from facepin_trainer.labelling.views import label_from_views
 
 
 def agree(views, mapping, width, height):
-    return agree_on_meshes(np.zeros((height, width, 3), np.uint8), views, mapping)
+    return label_from_views(np.zeros((height, width, 3), np.uint8), views, mapping)
 
 
 @pytest.fixture

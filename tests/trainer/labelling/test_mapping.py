@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from facepin_trainer.bundled.mapping.fitting import Example, examples_of, fit_mapping
+from facepin_trainer.bundled.mapping import Example, examples_of, fit_mapping
 from facepin_trainer.labelling.mapping import Mapping, face_size, read_mapping, write_mapping
 from facepin_trainer.labelling.outline import ROWS, as_drawn, jaw_line, to_the_ear
 from support import SHARED, needs_shared

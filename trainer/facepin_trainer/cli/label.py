@@ -70,11 +70,11 @@ def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from facepin.aligner import Aligner
-    from facepin_trainer.labelling.consensus import mesh_labeller
     from facepin_trainer.labelling.folder import label_images, plan_links
     from facepin_trainer.labelling.hair import with_hair
     from facepin_trainer.labelling.networks import HairSegmenter, MediaPipeNetworks
-    from facepin_trainer.labelling.teacher import Teacher
+    from facepin_trainer.labelling.teacher import aligner_teacher, teacher_labeller
+    from facepin_trainer.labelling.views import mesh_labeller
 
     if args.max_faces is not None and args.max_faces < 1:
         raise OptionError("--max-faces must be at least 1")
@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
         raise OptionError("--hair only adds to the details: give --details")
     links = plan_links(args.images, args.out, args.resume, args.apart_from)
     labeller = (
-        Teacher(Aligner(args.teacher))
+        teacher_labeller(aligner_teacher(Aligner(args.teacher)))
         if args.teacher
         else mesh_labeller(MediaPipeNetworks(), args.max_faces, args.cropped, args.max_yaw)
     )

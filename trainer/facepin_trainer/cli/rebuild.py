@@ -51,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     if not RECIPES.is_dir():
         raise OptionError(f"{RECIPES} is missing: install facepin from a clone, with pip -e")
-    known = {each.name: each for each in (*SOURCES, *STEPS)}
+    known = {source.name: source for source in SOURCES} | {step.name: step for step in STEPS}
     reused = {}
     for pair in args.reuse:
         name, _, file = pair.partition("=")

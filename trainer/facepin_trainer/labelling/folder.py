@@ -1,20 +1,23 @@
-"""Labelling images into a folder that the trainer reads: .pts files beside links to the images."""
+"""Labels images into a folder that the trainer reads: .pts files beside links to the images."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from facepin.errors import FacepinError, OptionError
+from facepin.geometry import Pixels
 from facepin.imaging import find_images, read_image
 from facepin.io.atomic import write_atomically
 from facepin.io.pts import format_pts, pts_name
-from facepin_trainer.labelling.consensus import Labeller
-from facepin_trainer.labelling.details import SUFFIX
+from facepin_trainer.labelling.labels import DETAILS_SUFFIX, Label, Labeller
+
+_BATCH_IMAGES, _BATCH_BYTES = 32, 1 << 24  # A batch ends at whichever limit it reaches first.
 
 
 @dataclass(frozen=True)
 class Outcome:
-    image: Path
+    """How many of one image's faces were kept and dropped, or why it was skipped."""
+
     kept: int = 0
     dropped: int = 0
     error: FacepinError | OSError | None = None
@@ -23,12 +26,12 @@ class Outcome:
 def plan_links(
     sources: Sequence[Path], out: Path, resume: bool = False, apart_from: Sequence[Path] = ()
 ) -> dict[Path, Path]:
-    """Each image, by where its link will be. Folders keep their layout.
+    """Maps the path of each link in `out` to its image. Folders keep their layout.
 
     Images that are in `apart_from`, or linked from there, are left out.
     """
     is_used = out.exists() and any(out.iterdir())
-    # A folder that this command made has links, where a person's has the images themselves.
+    # Only a folder that this command made is resumed. It holds links, and no image files.
     if is_used and not (resume and all(image.is_symlink() for image in find_images([out]))):
         advice = "" if resume else ", or give --resume to go on with an interrupted run"
         raise OptionError(
@@ -60,26 +63,44 @@ def label_images(
 ) -> Iterator[Outcome]:
     """Labels the images that have no link yet. A link is made last, so it marks a finished one."""
     stems = {link.with_suffix("") for link in links}
-    for link, image in links.items():
-        if link.is_symlink():
-            yield Outcome(image, kept=1)
-            continue
-        try:
-            labels = labeller(read_image(image, colour=True).pixels)
-        except (FacepinError, OSError) as error:
-            yield Outcome(image, error=error)
-            continue
+
+    def save(link: Path, labels: list[Label | None]) -> Outcome:
+        image = links[link]
         faces = [label for label in labels if label and label.disagreement < max_disagreement]
         files = [link.with_name(pts_name(link.stem, at, len(faces))) for at in range(len(faces))]
         if len(files) > 1 and any(file.with_suffix("") in stems for file in files):
             clash = f"{image}: its faces' .pts files would be taken for another image's: rename it"
-            yield Outcome(image, error=OptionError(clash))
-            continue
+            return Outcome(error=OptionError(clash))
         for file, face in zip(files, faces, strict=True):
             link.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(file, format_pts(face.points).encode())
             if with_details:
-                face.details.write(file.with_suffix(SUFFIX))
+                face.details.write(file.with_suffix(DETAILS_SUFFIX))
         if faces:
             link.symlink_to(image.resolve())
-        yield Outcome(image, len(faces), len(labels) - len(faces))
+        return Outcome(len(faces), len(labels) - len(faces))
+
+    def label_batch(batch: dict[Path, Pixels]) -> Iterator[Outcome]:
+        try:
+            found = labeller(list(batch.values()))
+        except FacepinError as error:
+            # Label the images one by one, so that only the one at fault is skipped.
+            for link, pixels in batch.items():
+                yield from label_batch({link: pixels}) if len(batch) > 1 else [Outcome(error=error)]
+        else:
+            yield from map(save, batch, found)
+
+    batch: dict[Path, Pixels] = {}
+    for link, image in links.items():
+        try:
+            if link.is_symlink():
+                yield Outcome(kept=1)
+            else:
+                batch[link] = read_image(image, colour=True).pixels
+        except (FacepinError, OSError) as error:
+            yield Outcome(error=error)
+        if len(batch) == _BATCH_IMAGES or sum(each.size for each in batch.values()) > _BATCH_BYTES:
+            yield from label_batch(batch)
+            batch = {}
+    if batch:
+        yield from label_batch(batch)

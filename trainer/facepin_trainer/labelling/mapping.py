@@ -1,8 +1,8 @@
-"""From the face mesh to the 68 points.
+"""Maps the 478 vertices of MediaPipe's face mesh to the 68 points.
 
 An inner point is a weighted mean of a few vertices of its own part of the face, so it follows
 pose and expression. The jaw is the mesh's outline. Every point then moves by a small offset that
-turns with the head. `fitting.py` finds the weights and offsets.
+turns with the head. `bundled/mapping.py` fits the weights and offsets.
 """
 
 import json
@@ -22,13 +22,13 @@ EYE_CORNERS = [33, 263]
 JAW_POINTS = 17
 PUPILS = [468, 473]
 _FOREHEAD, _PHILTRUM = 151, 164
-_NEXT, _LAST = [1, 2, 0], [2, 0, 1]  # a cross product, which np.cross is slow at
+_NEXT, _LAST = [1, 2, 0], [2, 0, 1]  # Indices for a cross product, since np.cross is slow.
 
 
 @dataclass(frozen=True)
 class Mapping:
     weights: Array  # (68, vertices); the jaw's rows are zero.
-    offsets: Array  # (68, 2), along the head's own across and down, in face sizes.
+    offsets: Array  # (68, 2), along the head's own x and y axes, in units of `face_size`.
 
     def points(self, vertices: Array) -> Array:
         """(68, 3): x and y in the image, and depth, away from the camera, in the same unit."""
@@ -41,7 +41,7 @@ class Mapping:
         return np.asarray(points)
 
     def points_of_mirrored(self, vertices: Array) -> Array:
-        """The same for vertices that are numbered as in a mirror."""
+        """Like `points`, for a mesh that was found in the mirror image and so has sides swapped."""
         return mirror_points(self.points(mirror_vertices(vertices)))
 
     def both_guesses(self, meshes: Array) -> Array:
@@ -58,7 +58,7 @@ def face_size(vertices: Array) -> float:
 
 
 def head_frame(vertices: Array) -> Array:
-    """The head's own across, down and back, as the unit rows of a rotation."""
+    """The head's own x (right), y (down) and z (back) axes, as the rows of a rotation matrix."""
     first, second = vertices[EYE_CORNERS]
     across = (second - first) / face_size(vertices)
     down = vertices[_PHILTRUM] - vertices[_FOREHEAD]
@@ -72,7 +72,7 @@ def mirror_vertices(vertices: Array) -> Array:
 
 
 def mirror_points(points: Array) -> Array:
-    """Of 68 points in two or three dimensions."""
+    """Flips 68 points, in two or three dimensions, about x = 0, and swaps left with right."""
     return np.asarray(points[MIRRORED_ORDER] * (-1, 1, 1)[: points.shape[1]])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from facepin.errors import MissingExtraError, OptionError
 from facepin.geometry import Array, Pixels
 
-# The mesh network alone: the ready-made solution would choose its own crop.
+# This graph runs the mesh network alone, because MediaPipe's FaceMesh would choose its own crop.
 MESH_GRAPH = """
 input_stream: "image"
 input_stream: "region"
@@ -56,7 +56,7 @@ node {
 }
 """
 _HAIR_SHA256 = "d2c940c4fd80edeaf38f5d7387d1b4235ee320ed120080df67c663e749e77633"
-# Low, to keep turned faces: the mesh network judges each candidate again.
+# This is low so as to keep turned faces. The mesh network then rejects the false detections.
 _DETECTION_CONFIDENCE = 0.25
 
 
@@ -68,7 +68,7 @@ class MediaPipeNetworks:
             from mediapipe.python.solutions.face_detection import FaceDetection
         except ModuleNotFoundError as error:
             raise MissingExtraError("Labelling", "label") from error
-        # MediaPipe's own use of protobuf, which a user can do nothing about.
+        # This warning is about MediaPipe's own use of protobuf, so a user cannot act on it.
         warnings.filterwarnings("ignore", message=r"SymbolDatabase\.GetPrototype")
         self._near = FaceDetection(_DETECTION_CONFIDENCE, model_selection=0)
         self._far = FaceDetection(_DETECTION_CONFIDENCE, model_selection=1)
@@ -93,7 +93,7 @@ class MediaPipeNetworks:
     def face_probability(self, square: Pixels) -> float:
         """How sure both detectors are of a face in the middle, about 40 % as high as the square."""
         near = _central_score(self._near, square)
-        # The slower one is not asked about the many squares that the other rules out.
+        # To save time, the slower detector runs only if the faster one has found a face.
         return near and (near + _central_score(self._far, square)) / 2
 
     def mesh(self, crop: Pixels) -> Array | None:
@@ -106,7 +106,7 @@ class MediaPipeNetworks:
 
 
 class HairSegmenter:
-    """MediaPipe's wheel can run this network, but does not hold it."""
+    """Runs the hair segmenter from `path`, since MediaPipe's wheel does not include its file."""
 
     def __init__(self, path: Path) -> None:
         if hashlib.sha256(path.read_bytes()).hexdigest() != _HAIR_SHA256:
@@ -123,7 +123,7 @@ class HairSegmenter:
         self._graph.start_run()
 
     def __call__(self, square: Pixels) -> Array:
-        # The fourth channel is for the mask of a video's last frame.
+        # The network's fourth channel takes the previous frame's mask, which is zero for a photo.
         packet = self._mediapipe.packet_creator.create_image_frame(
             np.pad(square, ((0, 0), (0, 0), (0, 1))), image_format=self._mediapipe.ImageFormat.SRGBA
         )

@@ -33,10 +33,11 @@ _SECOND_SIDE = [
     (400, 369, 428, 421, 313),
 ]
 ROWS = np.array([*_FIRST_SIDE, _CHIN, *_SECOND_SIDE[::-1]])
-_SOFTNESS = 0.01  # Of the face's size: vertices this near to being outermost share the role.
-# An ear lies 0.8 face sizes behind the eye, and the rim 0.57. That strip shows from 15 degrees on.
+_SOFTNESS = 0.01  # The temperature, in face sizes, of the softmax over a row's vertices.
+# The ear lies 0.8 face sizes behind the eye, and the mesh's rim only 0.57. The strip of cheek
+# between them comes into view at a yaw of 15 degrees, whose sine is 0.26.
 _STRIP_WIDTH, _STRIP_APPEARS = 0.23, 0.26
-# Runs whose middle points mark no feature: brows, nostrils, and the lips towards their corners.
+# Curves whose inner points mark no feature, and are just evenly spaced: brows, nostrils and lips.
 _RUNS = [
     *([17, 18, 19, 20, 21], [22, 23, 24, 25, 26], [31, 32, 33], [33, 34, 35]),
     *([48, 49, 50], [52, 53, 54], [54, 55, 56, 57], [57, 58, 59, 48]),
@@ -55,7 +56,7 @@ def jaw_line(vertices: Array, size: float) -> Array:
 
 
 def evenly_spaced_jaw(outline: Array, chin: int) -> Array:
-    """Point 8 is the chin, and each side has eight equal steps."""
+    """Resamples an outline to 17 points, with `outline[chin]` in the middle and equal steps."""
     lengths = _lengths(outline)
     stops = np.interp(np.arange(17), (0, 8, 16), lengths[[0, chin, -1]])
     return np.asarray(CubicSpline(lengths, outline, bc_type="natural")(stops))
@@ -68,9 +69,9 @@ def evenly_spaced(curve: Array, count: int) -> Array:
 
 
 def as_drawn(points: Array) -> Array:
-    """Points (..., 68, 2 or 3), spaced as people do it: evenly in the picture, not on the skin.
+    """Respaces points, (..., 68, 2 or 3), evenly in the image, as human annotators do.
 
-    On a turned face the two differ. People also draw the bridge of the nose straight.
+    On a turned face that differs from even spacing on the skin. The nose bridge is made straight.
     """
     drawn = points.copy()
     for run in _RUNS:
@@ -86,7 +87,7 @@ def as_drawn(points: Array) -> Array:
 
 
 def _lengths(curve: Array) -> Array:
-    """Along the curve as the image shows it."""
+    """The cumulative length along a curve, in the image plane."""
     steps = np.linalg.norm(np.diff(curve[:, :2], axis=0), axis=1)
     # A spline needs rising lengths, even where two points coincide.
     return np.concatenate([[0], np.cumsum(np.maximum(steps, 1e-6))])
@@ -95,8 +96,8 @@ def _lengths(curve: Array) -> Array:
 def to_the_ear(jaw: Array, sine_of_yaw: float, size: float) -> Array:
     """Moves the near side of a turned face's jaw line, (17, 3), out from the cheek.
 
-    The mesh is a mask that ends well in front of the ear and of the angle of the jaw. The strip
-    of face behind it comes into view as the head turns. The yaw is positive if point 16 is far.
+    The mesh covers only the front of the head, and ends well before the ear. The strip of cheek
+    behind it comes into view as the head turns. The yaw is positive if point 16 is the far one.
     """
     in_view = max(abs(sine_of_yaw) - _STRIP_APPEARS, 0) / (1 - _STRIP_APPEARS)
     from_chin = np.sign(sine_of_yaw) * (8 - np.arange(17))

@@ -1,7 +1,7 @@
-"""How likely each of the 68 points is to be hidden: turned away, or under a hat or dark glasses.
+"""Estimates which of the 68 points are hidden: by the head itself, a hat or dark glasses.
 
-The mesh itself says nothing about either. These rules are rough, and a network that learns from
-many such labels does better than they do.
+MediaPipe's mesh gives no visibility. These rules are rough, and a network that learns from many
+such labels does better than they do.
 """
 
 from collections.abc import Callable
@@ -23,20 +23,20 @@ _LIMITS[[53, 54, 55, 64]], _LIMITS[[52, 56, 63, 65]] = 40, 50
 _SIDES = np.sign(_LIMITS - _LIMITS[MIRRORED_ORDER])  # 0 on the midline, which always shows
 _LIMITS = np.where(_SIDES, _LIMITS + _LIMITS[MIRRORED_ORDER], 90)
 
-_PATCH = 64  # pixels across the photo's part in which colours are compared
+_PATCH = 64  # Colours are compared in a copy of the face that is this many pixels across.
 _CHEEKS = [(2, 31, 41), (14, 35, 46)]
 
 
 def turned_away(across: Array) -> Array:
-    """(68,) probabilities, from the unit vector across the head, whose z is away from us."""
+    """Each point's probability of self-occlusion, given the head's unit x axis in camera space."""
     yaw = np.degrees(np.arcsin(np.clip(across[2], -1, 1)))
     return np.asarray(expit((yaw * _SIDES - _LIMITS) / 4))
 
 
 def covered(image: Pixels, points: Array) -> Array:
-    """(68,) probabilities, from how unlike the cheek the skin beside each point looks.
+    """Each point's probability of occlusion, from how far the colour beside it is from skin's.
 
-    Only brows and eyes can be told in this way. Points outside the photo get NaN.
+    This works for the brows and eyes only. Points outside the photo get NaN.
     """
     xy = points[:68, :2]
     down = xy[[48, 54]].mean(axis=0) - xy[IBUG68.eyes].mean(axis=0)
@@ -45,7 +45,7 @@ def covered(image: Pixels, points: Array) -> Array:
     cheeks = colour_at(np.array([xy[list(corners)].mean(axis=0) for corners in _CHEEKS]))
     nose = colour_at(xy[[29]])[0]
 
-    def unlikeness(spots: Array, cheek: Array) -> Array:
+    def colour_distance(spots: Array, cheek: Array) -> Array:
         differences = colour_at(spots)[:, None] - (cheek, nose)
         lightness = differences.mean(axis=2)
         hue = np.linalg.norm(differences - lightness[..., None], axis=2)
@@ -53,16 +53,19 @@ def covered(image: Pixels, points: Array) -> Array:
 
     sides = [(range(17, 22), IBUG68.left_eye), (range(22, 27), IBUG68.right_eye)]
     for cheek, (brow, eye) in zip(cheeks, sides, strict=True):
-        chances[brow] = expit((unlikeness(xy[brow] - 0.16 * down, cheek) - 1.2) / 0.2)
+        chances[brow] = expit((colour_distance(xy[brow] - 0.16 * down, cheek) - 1.2) / 0.2)
         # Dark glasses hide the skin all along the underside of the eye.
-        under = unlikeness(xy[eye][[0, 5, 4, 3]] + 0.14 * down, cheek)
+        under = colour_distance(xy[eye][[0, 5, 4, 3]] + 0.14 * down, cheek)
         chances[eye] = expit((np.sort(under)[1] - 0.85) / 0.1)
-    outside = ((xy < -0.5) | (xy > np.subtract(image.shape[1::-1], 0.5))).any(axis=1)
-    return np.where(outside, np.nan, chances)
+    return np.where(is_outside(image, xy), np.nan, chances)
+
+
+def is_outside(image: Pixels, xy: Array) -> Array:
+    return np.asarray(~((xy >= -0.5) & (xy <= np.subtract(image.shape[1::-1], 0.5))).all(axis=1))
 
 
 def _colours(image: Pixels, xy: Array) -> Callable[[Array], Array]:
-    """A function from spots to the logs of the red, green and blue around them."""
+    """Returns a function that gives the log of the blurred RGB colour at positions in the image."""
     side = 1.4 * float(np.ptp(xy, axis=0).max())
     matrix = np.column_stack([np.eye(2), side / 2 - (xy.min(axis=0) + xy.max(axis=0)) / 2])
     matrix *= _PATCH / side

@@ -27,7 +27,7 @@ _EXPRESSIONS = {
     "mouthSmile": (0.45, 1.0),
     "mouthUpperUp": (0.3, 0.7),
     "mouthLowerDown": (0.3, 0.7),
-    "mouthClose": (0.0, 0.0),  # It only undoes jawOpen.
+    "mouthClose": (0.0, 0.0),  # This shape only makes sense on top of jawOpen.
 }
 _RARE_EXPRESSION = 0.1, 0.7
 
@@ -57,9 +57,9 @@ def read_head(path: Path) -> Head:
 
 
 def adapted(head: Head, portraits: Array) -> Head:
-    """The head with its points where the labels of level, frontal `portraits` (N, 68, 2) put them.
+    """Moves the head's points to match the labels of level, frontal `portraits`, (N, 68, 2).
 
-    Labellers differ on where a brow or the jaw line begins, and that would read as pitch.
+    Labellers differ on where a brow or the jaw line begins, which would otherwise show up as pitch.
     """
     front, faces = as_complex(head.neutral[:, :2]), as_complex(portraits)
     turn, shift = similarity(faces[:, _JAW:], front[_JAW:])
@@ -69,10 +69,10 @@ def adapted(head: Head, portraits: Array) -> Head:
 
 
 def random_views(head: Head, count: int, random: np.random.Generator) -> tuple[Array, Array]:
-    """The regressor's inputs and its wanted outputs, with a row for each view."""
+    """The regressor's inputs and targets, with a row for each view."""
     shapes, rotations = _random_shapes(head, count, random), _random_rotations(count, random)
     seen = _with_outline(shapes, rotations, random) @ rotations.swapaxes(1, 2)
-    nearness = random.uniform(0, 1, (count, 1, 1)) ** 2 / 300  # a selfie's camera is 300 mm away
+    nearness = random.uniform(0, 1, (count, 1, 1)) ** 2 / 300  # A selfie is taken from 300 mm.
     landmarks = as_drawn(seen[..., :2] / (1 + seen[..., 2:] * nearness))
     landmarks += _errors(head, rotations, random)
 
@@ -86,7 +86,7 @@ def random_views(head: Head, count: int, random: np.random.Generator) -> tuple[A
 
 
 def _random_shapes(head: Head, count: int, random: np.random.Generator) -> Array:
-    """Heads of one size, since a photo does not show size, centred between the eye corners."""
+    """Random heads, centred between the eyes. All have one size, as a photo cannot show scale."""
     kinds, kind_of = np.unique(
         [name.split("_")[0] for name in head.expression_names], return_inverse=True
     )
@@ -103,7 +103,7 @@ def _random_shapes(head: Head, count: int, random: np.random.Generator) -> Array
 
 
 def _random_rotations(count: int, random: np.random.Generator) -> Array:
-    """A head that turns, nods and leans, before a camera that is above or below it."""
+    """Random yaw, pitch and roll of the head, combined with a random elevation of the camera."""
     wide = random.uniform(-95, 95, count)
     yaw = np.where(random.random(count) < 0.5, random.normal(0, 22, count), wide)
     elevation, nod, lean = random.standard_t(6, (3, count)).clip(-4, 4) * [[7], [11], [6]]
@@ -113,9 +113,9 @@ def _random_rotations(count: int, random: np.random.Generator) -> Array:
 
 
 def _with_outline(shapes: Array, rotations: Array, random: np.random.Generator) -> Array:
-    """Slide each jaw point that is turned away forwards over the cheek, to the face's outline.
+    """Slides each self-occluded jaw point forwards over the cheek, to the face's visible outline.
 
-    At that point's height, the face is taken for a quarter of an ellipse from the jaw to the front.
+    At that point's height, the cheek is modelled as a quarter of an ellipse.
     """
     jaw = shapes[:, :_JAW]
     front = shapes[:, [39, 42, 48, 54, 8], 2].mean(axis=1, keepdims=True)
@@ -131,7 +131,7 @@ def _with_outline(shapes: Array, rotations: Array, random: np.random.Generator) 
 
 
 def _errors(head: Head, rotations: Array, random: np.random.Generator) -> Array:
-    """A model's errors: neighbours err together, and more so on the jaw, in profile and unseen."""
+    """Correlated landmark noise, which is larger on the jaw, in profile and on the far side."""
     count, distances = len(rotations), cdist(head.neutral, head.neutral)
     covariance = np.exp(-((distances / 35) ** 2)) + 0.1 * np.exp(-distances / 10)
     errors = np.linalg.cholesky(covariance) @ random.standard_normal((count, 68, 2))

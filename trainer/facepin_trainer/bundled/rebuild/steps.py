@@ -47,6 +47,12 @@ STEPS = [
         _PREPARE + ":studio_views london={london} london_set={london-set} out={out}",
     ),
     Step("head-landmarks.npz", _PREPARE + ":head_landmarks model={FaceXModel} out={out}"),
+    # Labelling reads the package's own mapping.json. Copy this step's result there to use it.
+    Step(
+        "mapping.json",
+        "facepin_trainer.bundled.mapping:refit photos={studio-photos} out={out}",
+        mediapipe=True,
+    ),
     # Labelling with MediaPipe's mesh, and adding yaw and occlusion to the labelled faces.
     _label("fairface-labels", "{fairface} --cropped --max-yaw 50"),
     _label("congress-labels", "{congress} --max-faces 1 --max-yaw 50"),

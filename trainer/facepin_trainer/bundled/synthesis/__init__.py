@@ -1,1 +1,1 @@
-"""Synthetic faces from labelled photos: turned to profile, blinking and covered."""
+"""Makes synthetic training faces from labelled photos, by adding yaw, blinks and occlusion."""

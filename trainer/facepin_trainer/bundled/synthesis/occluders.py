@@ -1,7 +1,7 @@
-"""Things that hide parts of real faces: hands, glasses, masks, hair, clothes and whatever else.
+"""Synthetic occluders: hands, glasses, face masks, hair, clothes and other objects.
 
-Each occluder gives a layer, (grey values, opacity), for a square picture and its face's points,
-which are complex pixels.
+Each kind takes a face's points, as complex pixels, and the grey level of its skin. It returns a
+layer, (grey values, opacity), to blend over the square picture.
 """
 
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from facepin.schemes import IBUG68
 from facepin_trainer.augment.augmenter import Rng
 
 Layer = tuple[Array, Array]
-_SUBPIXELS = 4  # bits
+_SUBPIXELS = 4  # The number of fractional bits in the coordinates that OpenCV draws with.
 _LONGEST_SCENE_SIDE = 640
 
 
 class Wig(NamedTuple):
-    """One face's hair, to lay on another."""
+    """The hair in one photo, to paste over other faces."""
 
     photo: Pixels
     mask: Pixels
@@ -36,12 +36,9 @@ class Occluders:
         self, side: int, scenes: Sequence[Path], hands: Sequence[Path], wigs: Sequence[Wig]
     ) -> None:
         self._side, self._wigs = side, list(wigs)
-        shares = {self._hand: 24, self._glasses: 20, self._mask: 6, self._locks: 10}
-        shares |= {self._wig: 20 if wigs else 0, self._hat: 4, self._collar: 8, self._thing: 8}
-        self._kinds, self._shares = (
-            list(shares),
-            np.divide([*shares.values()], sum(shares.values())),
-        )
+        shares = {self._hand: 24, self._glasses: 20, self._mask: 6, self._strands: 10}
+        shares |= {self._wig: 20 if wigs else 0, self._hat: 4, self._collar: 8, self._object: 8}
+        self._kinds, self._shares = [*shares], np.divide([*shares.values()], sum(shares.values()))
         self._scenes = [_reduced(read_image(path).pixels) for path in scenes]
         self._hands = [_cut_out(read_image(path, colour=True).pixels) for path in hands]
 
@@ -53,7 +50,7 @@ class Occluders:
         return cv2.resize(scene[top:, left:][:side, :side], (self._side,) * 2).astype(np.float32)
 
     def cover(self, rng: Rng, picture: Array, points: Array) -> Array:
-        """Lays one occluder on a float picture, and returns how far it hides each point."""
+        """Blends one occluder into a float picture, and returns how much it hides each point."""
         x, y = as_pairs(points).round().astype(int).clip(0, self._side - 1).T
         skin = float(np.median(picture[y[27:36], x[27:36]]))
         kind = self._kinds[rng.choice(len(self._kinds), p=self._shares)]
@@ -67,7 +64,7 @@ class Occluders:
         size = abs(_down(points)) * rng.uniform(3.8, 6) / len(hand)
         turn = size * np.exp(1j * rng.normal(0, 0.8))
         target = rng.choice(points) + _down(points) * complex(*rng.normal((0.35, 0), 0.3))
-        if rng.random() < 0.45:  # It props up the chin or a cheek.
+        if rng.random() < 0.45:  # The hand props up the chin or a cheek.
             jaw = rng.choice(points[2:15])
             target = jaw + (jaw - points[30]) * rng.uniform(0, 0.4) + 0.2 * _down(points)
         shift = target - turn * len(hand) * (0.5 + 0.5j)
@@ -76,7 +73,7 @@ class Occluders:
         return placed[..., 0] * (skin * rng.uniform(0.7, 1.25)), placed[..., 1]
 
     def _glasses(self, rng: Rng, points: Array, skin: float) -> Layer:
-        """A third are clear, so that a frame alone is not taken for a cover."""
+        """A third have clear lenses, so that a model does not take every frame for occlusion."""
         down, lenses, frame = _down(points), self._blank(), self._blank()
         # Lenses stand off the face, about a third as far as the tip of the nose does.
         forward = 0.3 * (points[30] - points[IBUG68.eyes].mean() - 0.55 * down)
@@ -89,7 +86,7 @@ class Occluders:
             centre = points[[outer, inner]].mean() + forward + 0.1 * outwards + 0.22 * height * down
             outline = centre + width * outwards * xs + height * down * ys
             outlines.append(outline)
-            cv2.fillPoly(lenses, [_fixed(outline)], 255, cv2.LINE_AA, _SUBPIXELS)
+            cv2.fillPoly(lenses, [_fixed_point(outline)], 255, cv2.LINE_AA, _SUBPIXELS)
             _strokes(frame, [np.append(outline, outline[0])], thickness)
             _strokes(frame, [np.array([outline[-2], points[ear] - 0.1 * down])], thickness)
         _strokes(frame, [np.array([outline[11] for outline in outlines])], thickness)
@@ -104,9 +101,11 @@ class Occluders:
         down, shape = _down(points), self._blank()
         top = points[rng.choice((28, 28, 29, 29, 33))]
         edge = np.array([*points[2:15], top, points[33] + 1.15 * (points[30] - points[33])])
-        if top == points[33]:  # worn under the nose
+        if top == points[33]:  # The mask is worn under the nose.
             edge = edge[1:-1]
-        hull = cv2.convexHull(_fixed(edge.mean() + (edge - edge.mean()) * rng.uniform(0.97, 1.08)))
+        hull = cv2.convexHull(
+            _fixed_point(edge.mean() + (edge - edge.mean()) * rng.uniform(0.97, 1.08))
+        )
         cv2.fillPoly(shape, [hull], 255, cv2.LINE_AA, _SUBPIXELS)
         _strokes(shape, [points[[0, 2]], points[[16, 14]]], 1)
         rows, columns = np.ogrid[: self._side, : self._side]
@@ -115,8 +114,8 @@ class Occluders:
         cloth = rng.uniform(15, 240) + (self.scene(rng) - 128) * rng.random() ** 3
         return cloth * pleats, _soft(shape)
 
-    def _locks(self, rng: Rng, points: Array, skin: float) -> Layer:
-        """Locks that fall from the crown, over the brow or down the cheeks."""
+    def _strands(self, rng: Rng, points: Array, skin: float) -> Layer:
+        """Strands of hair that fall from the crown, over the brow or down the cheeks."""
         down, grey, shape = _down(points), self._blank(), self._blank()
         colour = skin * rng.choice((0.15, 0.25, 0.5, 1.1)) * rng.uniform(0.7, 1.3)
         grey[:] = min(colour, 255)
@@ -135,7 +134,7 @@ class Occluders:
         return cv2.blur(grey, (2, 2)).astype(np.float32), _soft(cv2.blur(shape, (3, 3)))
 
     def _wig(self, rng: Rng, points: Array, skin: float) -> Layer:
-        """A little too small and to one side, so that it falls over the face."""
+        """Another photo's hair, a little too small and off centre so that it covers the face."""
         wig = self._wigs[rng.integers(len(self._wigs))]
         turn = _down(points) / _down(wig.points) * rng.uniform(0.85, 1.05)
         middle = points.mean() + _down(points) * complex(*rng.normal((0.08, 0), (0.1, 0.18)))
@@ -147,7 +146,7 @@ class Occluders:
         return grey * np.float32(rng.uniform(0.7, 1.3)), ((mask - np.float32(90)) / 110).clip(0, 1)
 
     def _collar(self, rng: Rng, points: Array, skin: float) -> Layer:
-        """Or a scarf, or a shoulder."""
+        """A blob over the jaw line, like a collar, a scarf or a shoulder."""
         jaw = rng.choice(points[4:13])
         outwards = (jaw - points[30]) / abs(jaw - points[30]) * abs(_down(points))
         centre = jaw + outwards * rng.uniform(0.55, 0.95)
@@ -158,7 +157,7 @@ class Occluders:
         centre = points[27] + down * complex(rng.uniform(-1.35, -0.85), rng.normal(0, 0.15))
         return self._blob(rng, centre, down, 1j * down * rng.uniform(1.4, 2.2))
 
-    def _thing(self, rng: Rng, points: Array, skin: float) -> Layer:
+    def _object(self, rng: Rng, points: Array, skin: float) -> Layer:
         axis = _down(points) * np.exp(2j * np.pi * rng.random())
         length, width = rng.uniform((0.4, 0.12), (1.3, 0.6))
         return self._blob(
@@ -167,11 +166,9 @@ class Occluders:
 
     def _blob(self, rng: Rng, centre: complex, first_axis: complex, second_axis: complex) -> Layer:
         angles = np.linspace(0, 2 * np.pi, rng.choice((5, 8, 24)), endpoint=False) + rng.random()
-        outline, shape = (
-            centre + first_axis * np.cos(angles) + second_axis * np.sin(angles),
-            self._blank(),
-        )
-        cv2.fillPoly(shape, [_fixed(outline)], 255, cv2.LINE_AA, _SUBPIXELS)
+        outline = centre + first_axis * np.cos(angles) + second_axis * np.sin(angles)
+        shape = self._blank()
+        cv2.fillPoly(shape, [_fixed_point(outline)], 255, cv2.LINE_AA, _SUBPIXELS)
         contrast = rng.random()
         return self.scene(rng) * contrast + rng.uniform(0, 220) * (1 - contrast), _soft(shape)
 
@@ -180,11 +177,11 @@ class Occluders:
 
 
 def _down(points: Array) -> complex:
-    """From the eyes to the mouth: a length that a turn of the head does not shorten."""
+    """The vector from the eyes to the mouth. It is the unit of length, as yaw keeps it fixed."""
     return complex(points[list(IBUG68.mouth_corners)].mean() - points[IBUG68.eyes].mean())
 
 
-def _fixed(points: Array) -> Array:
+def _fixed_point(points: Array) -> Array:
     return np.asarray(as_pairs(points) * 2**_SUBPIXELS, np.int32)
 
 
@@ -195,7 +192,9 @@ def _strokes(
     grey: float = 255,
     line: int = cv2.LINE_AA,
 ) -> None:
-    cv2.polylines(canvas, list(_fixed(np.asarray(curves))), False, grey, width, line, _SUBPIXELS)
+    cv2.polylines(
+        canvas, list(_fixed_point(np.asarray(curves))), False, grey, width, line, _SUBPIXELS
+    )
 
 
 def _soft(shape: Array) -> Array:
@@ -208,10 +207,10 @@ def _reduced(scene: Array) -> Array:
 
 
 def _cut_out(photo: Array) -> Array:
-    """(side, side, 2): the hand's grey over its mean, and its opacity."""
+    """Segments a hand. Returns (100, 100, 2): its grey divided by its mean, and its opacity."""
     photo = cv2.resize(photo, (100, 100))
     grey, redness, _ = cv2.split(cv2.cvtColor(photo, cv2.COLOR_RGB2YCrCb))
-    # Skin is redder than a wall.
+    # The hand is redder than the wall behind it, so a threshold on redness separates them.
     is_skin = cv2.threshold(redness, 0, 1, cv2.THRESH_OTSU)[1].astype(np.float32)
     opacity = (2 * cv2.GaussianBlur(is_skin, (3, 3), 0.8) - 1).clip(0)
     mean = max(float((grey * opacity).sum() / max(opacity.sum(), 1)), 1)

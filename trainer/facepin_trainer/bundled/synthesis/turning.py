@@ -1,4 +1,4 @@
-"""Turning a photo of a face, by laying it on its own mesh and drawing that from another side."""
+"""Changes a face's pose, by texturing its mesh with the photo and rendering it from a new angle."""
 
 import math
 from typing import NamedTuple
@@ -13,16 +13,16 @@ from facepin.geometry import Array, Floats, Pixels
 from facepin_trainer.augment.augmenter import Rng
 from facepin_trainer.labelling.mapping import EYE_CORNERS, face_size, head_frame
 
-_SKIN = 468  # the vertices after these are the irises'
+_SKIN = 468  # The number of the mesh's vertices, without those of the irises, which come last.
 _RIM = [
     *(10, 338, 297, 332, 284, 251, 389, 356, 454, 323, 361, 288, 397, 365, 379, 378, 400, 377),
     *(152, 148, 176, 149, 150, 136, 172, 58, 132, 93, 234, 127, 162, 21, 54, 103, 67, 109),
 ]
-# The mesh is only a mask, so rings behind its rim stand for the rest of the head. For the top, the
-# side and the bottom of the rim: each ring's size, and its depth behind the rim, in face sizes.
+# The mesh covers only the face, so four rings behind its rim stand for the rest of the head. These
+# are each ring's scale and its depth in face sizes, with a row for the top, side and bottom.
 _RING_SIZES = np.array([[1.13, 1.3, 1.42, 1.4], [1.04, 1.1, 1.14, 1.1], [1.02, 1.07, 1.7, 1.7]])
 _RING_DEPTHS = np.array([[0.1, 0.4, 0.9, 1.7], [0.15, 0.4, 0.7, 1.1], [0.3, 0.55, 0.75, 1.6]])
-_RING_PARTS = (-0.9, 0.3, 0.97)  # the sine of the angle below the middle, for those three
+_RING_PARTS = (-0.9, 0.3, 0.97)  # Where those three lie, as the sine of the angle below level.
 # The upper and the lower lids, of one eye and then the other.
 _UPPER_LIDS = [246, 161, 160, 159, 158, 157, 173, 466, 388, 387, 386, 385, 384, 398]
 _LOWER_LIDS = [7, 163, 144, 145, 153, 154, 155, 249, 390, 373, 374, 380, 381, 382]
@@ -41,7 +41,7 @@ _LOWER_LIP = [
     [77, 90, 180, 85, 16, 315, 404, 320, 307],
     [146, 91, 181, 84, 17, 314, 405, 321, 375],
 ]
-_CLOSED_MOUTH = 0.03  # the widest gap between the lips, in face sizes
+_CLOSED_MOUTH = 0.03  # Lips count as closed up to this gap, in face sizes.
 
 
 class Head(NamedTuple):
@@ -49,18 +49,18 @@ class Head(NamedTuple):
 
     vertices: Array
     texture: Array
-    """For each vertex: x and y in the photo, and a gain."""
+    """For each vertex: x and y in the photo, and a brightness gain."""
 
 
 def in_head_frame(vertices: Array, of: Array) -> Array:
-    """`vertices` in the frame of the mesh `of`: from between its eyes, in face sizes."""
+    """Converts `vertices` to the axes of the mesh `of`, in face sizes from between its eyes."""
     return np.asarray((vertices - of[EYE_CORNERS].mean(axis=0)) @ head_frame(of).T / face_size(of))
 
 
 def triangulate(meshes: Array) -> Array:
-    """Triangles for any `Head`, from some meshes, (faces, 478, 3)."""
+    """Triangulates the mean of `meshes`, (faces, 478, 3), and its rings. It suits any `Head`."""
     mean = np.mean([in_head_frame(mesh, mesh) for mesh in meshes], axis=0)[:_SKIN]
-    # Seen from the front, the cheeks hide parts of the rim: spread what lies deeper.
+    # From the front, the cheeks hide parts of the rim. Push deep vertices outwards to flatten it.
     flat = (mean[:, :2] - mean[_RIM, :2].mean(axis=0)) * (1 + 0.8 * mean[:, 2:].clip(0))
     skin = Delaunay(flat).simplices
     count = len(_RIM)
@@ -84,7 +84,7 @@ def build_head(mesh: Array, rng: Rng) -> Head:
     parts = np.array([np.interp(downwards, _RING_PARTS, unit) for unit in np.eye(3)])
     sizes, depths = _RING_SIZES.T @ parts, _RING_DEPTHS.T @ parts * rng.uniform(0.85, 1.2)
     rings = np.dstack([middle + sizes[..., None] * spokes, rim[:, 2] + depths])
-    # The photo shows the side of the head edge on. Unfolding it a little spares it streaks.
+    # The photo shows the side of the head edge on. A wider strip of texture avoids streaks there.
     unfolded = rings.copy()
     unfolded[..., :2] += rng.uniform(0.1, 0.6) * (depths * (1 - parts[2] / 2))[..., None] * spokes
     to_photo = head_frame(mesh)[:, :2] * face_size(mesh)
@@ -104,11 +104,9 @@ def shut_eyes(vertices: Array) -> None:
 
 
 def fill_lips(head: Head, meshes: Array, rng: Rng) -> None:
-    """Makes closed lips fuller and the lower one paler, in place: it is easily taken for teeth."""
-    if (
-        np.linalg.norm(head.vertices[_UPPER_LIP[0][4]] - head.vertices[_LOWER_LIP[0][4]])
-        > _CLOSED_MOUTH
-    ):
+    """Makes closed lips fuller and paler, in place, since models mistake such lips for teeth."""
+    gap = head.vertices[_UPPER_LIP[0][4]] - head.vertices[_LOWER_LIP[0][4]]
+    if np.linalg.norm(gap) > _CLOSED_MOUTH:
         return
     growth, pallor, shade = rng.uniform((0, 1, 0.65), (0.45, 2, 1))
     for vertices in (head.vertices, *meshes):
@@ -129,7 +127,7 @@ def turned(frame: Array, yaw: float, nod: float) -> Array:
 def draw_head(
     photo: Pixels, head: Head, placed: Array, triangles: Array, side: int
 ) -> tuple[Array, Array]:
-    """The head with its vertices at `placed`, on a square: its grey values and its opacity."""
+    """Renders the head with its vertices at `placed`. Returns the grey values and the opacity."""
     maps = np.zeros((3, side, side), np.float32)
     _rasterise(placed.astype(np.float32), head.texture.astype(np.float32), triangles, maps)
     grey = cv2.remap(photo, maps[0], maps[1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)

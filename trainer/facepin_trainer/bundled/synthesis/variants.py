@@ -1,4 +1,4 @@
-"""The pictures that one labelled photo gives: as it is, turned, with shut eyes, and covered."""
+"""Makes several pictures from one labelled photo: unaltered, and with yaw, blinks or occlusion."""
 
 import cv2
 import numpy as np
@@ -17,7 +17,7 @@ from facepin_trainer.bundled.synthesis.turning import (
     shut_eyes,
     turned,
 )
-from facepin_trainer.labelling.details import Details
+from facepin_trainer.labelling.labels import Details
 from facepin_trainer.labelling.mapping import (
     EYE_CORNERS,
     PUPILS,
@@ -27,11 +27,11 @@ from facepin_trainer.labelling.mapping import (
 )
 from facepin_trainer.labelling.visibility import turned_away
 
-# Shares of the pictures that are not as they were.
+# The share of the altered pictures that get each effect.
 _BLINKING, _FULL_LIPS, _NO_FACE, _SMALL = 0.16, 0.45, 0.04, 0.15
-# If only turned heads were covered, a network would learn that real photos never are.
+# "in place" keeps the pose. Without it, a network would learn that only turned heads are occluded.
 _KINDS = "profile", "turned", "in place"
-_COVERED: dict[str | None, float] = {"profile": 0.3, "turned": 0.45}
+_COVERED: dict[str | None, float] = {"profile": 0.3, "turned": 0.45}  # The share that is occluded.
 
 
 class Variants:
@@ -39,7 +39,7 @@ class Variants:
         self._occluders, self._triangles, self._mapping = occluders, triangles, read_mapping()
 
     def fill(self, records: Array, photo: Pixels, details: Details, rng: Rng) -> None:
-        """The first record shows the photo as it is. The rest are `_KINDS` in turn."""
+        """Fills the first record with the unaltered face, and the rest with each of `_KINDS`."""
         for index, record in enumerate(records):
             kind = _KINDS[(index - 1) % len(_KINDS)] if index and details.meshes.size else None
             if kind:
@@ -64,11 +64,12 @@ class Variants:
             record["covered"], record["turned_away"] = covered, turned_away(across)
 
     def _frame(self, photo: Pixels, points: Array, rng: Rng) -> tuple[Array, Array]:
+        """Crops the photo around the face, and returns that picture and the points in it."""
         scale, shift = _framing(points)
         matrix = np.column_stack([scale * np.eye(2), shift[:2]])
         border = (cv2.BORDER_REFLECT, cv2.BORDER_REPLICATE)[rng.integers(2)]
         picture = resample(photo, matrix, SIDE, border).astype(np.float32)
-        # Close crops would otherwise teach where a face ends by where its photo does.
+        # Vary what lies beyond the photo, or a network would find the jaw by a close crop's edge.
         if rng.random() < 0.5:
             inside = cv2.warpAffine(np.ones(photo.shape, np.float32), matrix, (SIDE, SIDE))
             picture += (self._occluders.scene(rng) - picture) * (1 - cv2.blur(inside, (5, 5)))
@@ -77,6 +78,7 @@ class Variants:
     def _redraw(
         self, photo: Pixels, details: Details, rng: Rng, kind: str
     ) -> tuple[Array, Array, Array]:
+        """Renders the face from its mesh. Returns the picture, its points and the head's x axis."""
         mesh = details.meshes[0]
         frame, head = head_frame(mesh), build_head(mesh, rng)
         meshes = in_head_frame(details.meshes, mesh)
@@ -86,7 +88,7 @@ class Variants:
             meshes[:, PUPILS] = np.nan
         if rng.random() < _FULL_LIPS:
             fill_lips(head, meshes, rng)
-        # Further the way that it is turned already, since the photo shows more of that side.
+        # Turn the head further the way that it faces, since the photo shows more of the near side.
         yaw = np.degrees(np.arcsin(frame[0, 2]))
         further = rng.uniform(42, 92) - abs(yaw) if kind == "profile" else rng.uniform(-3, 22)
         nod = np.clip(rng.normal(0, 14), -35, 35)
@@ -94,9 +96,9 @@ class Variants:
             frame = turned(frame, -np.copysign(1, yaw) * further, nod)
         frame = frame * face_size(mesh)
         points = self._mapping.both_guesses(np.nan_to_num(meshes) @ frame).mean(axis=0)
-        points[68:] += 0 * meshes[0, PUPILS]  # unknown if the eyes were shut
+        points[68:] += 0 * meshes[0, PUPILS]  # This makes the pupils NaN if the eyes were shut.
         scale, shift = _framing(points)
-        if scale < 0.7:  # Drawing reads single pixels.
+        if scale < 0.7:  # The renderer has no anti-aliasing, so blur a photo that will shrink.
             photo = cv2.GaussianBlur(photo, (0, 0), 0.4 / scale).astype(np.uint8)
         placed = head.vertices @ frame * scale + shift
         if kind == "in place":

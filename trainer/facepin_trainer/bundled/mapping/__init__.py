@@ -1,1 +1,0 @@
-"""Fits the mapping from MediaPipe's mesh to the 68 points (labelling/mapping.json)."""
