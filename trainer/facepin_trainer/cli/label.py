@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--hair",
         type=Path,
         metavar="FILE",
-        help="MediaPipe's hair_segmentation.tflite, so that the details say what hair covers",
+        help="MediaPipe's hair_segmentation.tflite, to mark points that hair covers",
     )
     parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
 

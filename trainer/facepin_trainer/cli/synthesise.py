@@ -15,7 +15,11 @@ def add_arguments(parser: ArgumentParser) -> None:
             f"--{name}", nargs="+", type=Path, required=True, metavar="IMAGES", help=meaning
         )
     parser.add_argument(
-        "--out", type=Path, required=True, metavar="FOLDER", help="an unfinished corpus is resumed"
+        "--out",
+        type=Path,
+        required=True,
+        metavar="FOLDER",
+        help="resumed if the inputs are the same",
     )
     parser.add_argument(
         "--variants", type=int, default=4, metavar="N", help="pictures for each photo (default: 4)"

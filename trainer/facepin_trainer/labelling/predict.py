@@ -1,4 +1,4 @@
-"""Labelling new images with a model."""
+"""Labels new images with a trained model, for `facepin-trainer predict`."""
 
 import math
 from collections.abc import Sequence
