@@ -3,8 +3,9 @@
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from facepin.model.arrays import HEAD_OUTPUTS, SCORE_FEATURES, Model, Network, Stage
+from facepin.model.arrays import HEAD_OUTPUTS, SCORE_FEATURES, Model, Stage, start_outputs
 from facepin.model.card import ModelCard
+from facepin.model.network import Network, NetworkCrop
 from facepin.schemes import IBUG68
 from facepin_trainer.training.trees.stage import quantise_leaves
 
@@ -38,7 +39,11 @@ def random_network(model, with_confidence=True, seed=0):
     constants = [numpy_helper.from_array(np.float32(array), name) for name, array in arrays.items()]
     graph = helper.make_graph(nodes, "random", [crops], [shapes], constants)
     graph = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return Network(16, 1.4, graph=graph.SerializeToString())
+    outputs = tuple(start_outputs(points, model.card.mirror_pairs).values())
+    crop = NetworkCrop(width=16, height=16, span=1.4)
+    return Network(
+        outputs if with_confidence else outputs[:1], (), crop, graph=graph.SerializeToString()
+    )
 
 
 def random_model(points=68, stages=2, seed=0, scored=True, card=None, stage=None, **fields):

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from facepin.engine.network_graph import graph_of
-from facepin.engine.onnx import open_session
+from facepin.engine.onnx import graph_of, open_session
 from facepin.model.arrays import Convention
 
 
@@ -103,17 +102,19 @@ class Reference:
             sums = sums + self.grey[rows, columns]
         return (sums - sums.mean()) / np.sqrt(sums.var() + 16)
 
-    def guess(self, network):
-        """A network's row, or the mean shape."""
+    def predict(self, network):
+        """A network's outputs by name, or the mean shape."""
         if network is None:
-            return self.model.mean_shape.reshape(-1)
-        crops = self.crop(network.size, network.span).astype(np.float32)[None, None]
-        return open_session(graph_of(network)).run(None, {"crops": crops})[0][0]
+            return {"shape": self.model.mean_shape}
+        crops = self.crop(network.crop.width, network.crop.span).astype(np.float32)[None, None]
+        session = open_session(graph_of(network))
+        (rows,) = session.run(None, {session.get_inputs()[0].name: crops})
+        return {name: rows[0][columns] for name, columns in network.columns.items()}
 
     def shape(self):
         model, self.last_step = self.model, 0
-        self.row = self.guess(model.network)
-        self.start = _complex(self.row[: model.mean_shape.size].reshape(-1, 2))
+        self.predicted = self.predict(model.network)
+        self.start = _complex(self.predicted["shape"])
         turns, shifts = _complex(model.starts.reshape(-1, 2, 2)).T
         tries = turns[:, None] * self.start + shifts[:, None]
         for stage in model.stages[: model.start_stages]:
@@ -124,7 +125,7 @@ class Reference:
             shape = self.advance(stage, shape)
         return shape
 
-    def settled(self, shape):
+    def implied_box(self, shape):
         """The turn and the centre, in box units, of the box that `shape` suggests."""
         mean = _complex(self.model.mean_shape)
         turn = _similarity(mean, shape, Convention.FACEPIN)
@@ -142,10 +143,17 @@ class Reference:
         _, outputs, turn = self.stage(model.confidence_head, shape)
         from_mean = np.var(shape - turn * _complex(model.mean_shape)) / abs(turn) ** 2
         squares = np.array([self.last_step, from_mean, np.var(shape - self.start)])
-        network = self.row[3 * len(shape) :] if len(self.row) > 2 * len(shape) else (0, 0)
-        box_turn, centre = self.settled(shape)
-        oddness = min(abs(centre) ** 2 + abs(box_turn - 1) ** 2 / 2, 1)
-        features = [*outputs, *np.log(squares + 1e-7), *network, oddness, np.log(oddness + 1e-3), 1]
+        network = [self.predicted.get(name, 0) for name in ("is_good", "log_error")]
+        box_turn, centre = self.implied_box(shape)
+        mismatch = min(abs(centre) ** 2 + abs(box_turn - 1) ** 2 / 2, 1)
+        features = [
+            *outputs,
+            *np.log(squares + 1e-7),
+            *network,
+            mismatch,
+            np.log(mismatch + 1e-3),
+            1,
+        ]
         return 1 / (1 + np.exp(-model.calibration[0] @ features))
 
 

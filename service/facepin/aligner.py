@@ -1,7 +1,7 @@
 """The Python interface: an image and boxes in, landmarks out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -16,45 +16,78 @@ from facepin.errors import BoxError, OptionError
 from facepin.geometry import Array, Floats, Pixels, checked_image
 from facepin.model.arrays import Model
 from facepin.model.bundled import DEFAULT_MODEL, find_model
+from facepin.model.card import require_terms
 from facepin.model.file import read_model
-from facepin.model.terms import require_terms
 from facepin.schemes import OUTLINE_TEMPLATE, HasScheme, Scheme, outline_of
 
 Effort = Literal["auto", "best"]
 
 
+class _NamedOutputs:
+    """Gives the commonest of a model's named outputs as attributes."""
+
+    __slots__ = ()
+    outputs: Mapping[str, Array]
+
+    @property
+    def point_scores(self) -> Floats | None:
+        """For each point, the probability that it can be seen and is where the model says."""
+        return self.outputs.get("point_scores")
+
+    @property
+    def pupils(self) -> Floats | None:
+        """The pupil on the image's left and the one on its right, in pixels."""
+        return self.outputs.get("pupils")
+
+
 @dataclass(slots=True, eq=False)
-class Face:
+class Face(_NamedOutputs):
     box: Floats
     """x1, y1, x2, y2."""
     landmarks: Floats
     """(points, 2), in pixels."""
     score: float | None
     """The probability that the fit is good; None from an imported model."""
-    point_scores: Floats | None = None
-    """(points,): the probability that each point can be seen, and is where the model says."""
-    pupils: Floats | None = None
-    """(2, 2): that on the image's left, then that on its right."""
+    outputs: Mapping[str, Array] = field(default_factory=dict)
+    """The model's further outputs that were asked for, by name."""
 
 
 @dataclass(slots=True, eq=False)
-class Fits:
+class Fits(_NamedOutputs):
     """The faces of one image, with one row each in every array."""
 
     boxes: Floats
     landmarks: Floats
     scores: Floats | None
-    point_scores: Floats | None = None
-    pupils: Floats | None = None
+    outputs: Mapping[str, Array] = field(default_factory=dict)
 
     def faces(self) -> list[Face]:
-        faces = []
+        faces, named = [], self.outputs.items()
         for face in range(len(self.boxes)):
             score = None if self.scores is None else self.scores.item(face)
-            by_point = None if self.point_scores is None else self.point_scores[face]
-            pupils = None if self.pupils is None else self.pupils[face]
-            faces.append(Face(self.boxes[face], self.landmarks[face], score, by_point, pupils))
+            outputs = {name: array[face] for name, array in named} if named else {}
+            faces.append(Face(self.boxes[face], self.landmarks[face], score, outputs))
         return faces
+
+    def take(self, faces: list[int]) -> "Fits":
+        """Those rows of every array."""
+        if faces == list(range(len(self.boxes))):
+            return self
+        return self._combine(lambda array: array[faces])
+
+    def join(self, other: "Fits") -> "Fits":
+        return self._combine(lambda *arrays: np.concatenate(arrays), other)
+
+    def _combine(self, function: Callable[..., Array], *others: "Fits") -> "Fits":
+        fits = self, *others
+        return Fits(
+            function(*(each.boxes for each in fits)),
+            function(*(each.landmarks for each in fits)),
+            None if self.scores is None else function(*(each.scores for each in fits)),
+            outputs={
+                name: function(*(each.outputs[name] for each in fits)) for name in self.outputs
+            },
+        )
 
 
 class Aligner(HasScheme):
@@ -81,7 +114,11 @@ class Aligner(HasScheme):
         require_terms(self.card, self.name, commercial_only)
         self._cascade, retries = Cascade(self.model), self.model.retries
         self._retrier = Retrier(self._cascade, retries) if retries else None
-        self.roams = bool(retries and retries.roams)
+        self.version = self.model.checksum[:12]
+        """The first 12 digits of the file's checksum; empty for a model that is not from a file."""
+        self.output_names = frozenset(self.model.output_names)
+        """What `align` can give as `outputs`."""
+        self.searches_box = bool(retries and retries.searches_box)
         """Whether the model searches each box for its object."""
 
     def align(
@@ -94,6 +131,7 @@ class Aligner(HasScheme):
         effort: Effort = "auto",
         point_scores: bool = False,
         pupils: bool = False,
+        outputs: Collection[str] = (),
     ) -> list[Face]:
         """A face for each box.
 
@@ -107,10 +145,11 @@ class Aligner(HasScheme):
                 network on every face. Models without retries treat both alike.
             point_scores: Also score each point.
             pupils: Also find the pupils.
+            outputs: Any more of the model's `output_names`, to be put in `Face.outputs`.
         """
         return self.fit(
             image, boxes, previous=previous, five_points=five_points, effort=effort,
-            point_scores=point_scores, pupils=pupils,
+            point_scores=point_scores, pupils=pupils, outputs=outputs,
         ).faces()  # fmt: skip
 
     def fit(
@@ -123,6 +162,7 @@ class Aligner(HasScheme):
         effort: Effort = "auto",
         point_scores: bool = False,
         pupils: bool = False,
+        outputs: Collection[str] = (),
         more_pixels: Callable[[], Pixels] | None = None,
     ) -> Fits:
         """What `align` finds, as arrays.
@@ -136,7 +176,7 @@ class Aligner(HasScheme):
         placed, corners = self._place(pixels, boxes, previous, five_points)
 
         retrier, best = self._retrier, effort == "best"
-        if retrier and self.roams and previous is None and len(placed):
+        if retrier and self.searches_box and previous is None and len(placed):
             pixels = checked_image(more_pixels()) if more_pixels else pixels
             found = [retrier.search(pixels, row, best) for row in placed]
             fit = Fit(*map(np.concatenate, zip(*found, strict=True)))
@@ -146,25 +186,21 @@ class Aligner(HasScheme):
                 pixels = checked_image(more_pixels()) if more_pixels else pixels
                 retrier.improve(pixels, fit, doubtful, best)
         fits = Fits(corners, fit.landmarks, fit.scores if self.model.confidence_head else None)
-        if point_scores or pupils:
-            point_head = self.model.point_head if point_scores else None
-            pupil_head = self.model.pupil_head if pupils else None
-            if point_scores and not point_head:
-                raise OptionError(f"the model {self.name} has no point scores")
-            if pupils and not pupil_head:
-                raise OptionError(f"the model {self.name} has no pupils")
-            fits.point_scores, fits.pupils = self._cascade.read_heads(
-                pixels, fit, point_head, pupil_head
-            )
+        if outputs or point_scores or pupils:
+            names = {*outputs, *["point_scores"] * point_scores, *["pupils"] * pupils}
+            for name in names:
+                if name not in self.output_names:
+                    raise OptionError(f"the model {self.name} has no {name.replace('_', ' ')}")
+            fits.outputs = self._cascade.read_outputs(pixels, fit, names)
         return fits
 
     def stage_shapes(self, image: Pixels, boxes: ArrayLike | None = None) -> Floats:
         """(faces, stages + 1, points, 2): a first fit's start, then its shape after each stage."""
         image = checked_image(image)
         placed, _ = self._place(image, boxes, None, None)
-        guesses = self._cascade.guess(image, placed)
+        starts = self._cascade.predict(image, placed)
         counts = range(len(self.model.stages) + 1)
-        return np.stack([self._cascade.run(image, placed, guesses, n).landmarks for n in counts], 1)
+        return np.stack([self._cascade.run(image, placed, starts, n).landmarks for n in counts], 1)
 
     def binary_features(self, image: Pixels, boxes: ArrayLike | None = None) -> list[Array]:
         """For each stage, booleans (faces, trees x leaves) that mark the leaf each tree reached."""

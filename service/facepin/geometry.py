@@ -64,6 +64,22 @@ def box_around(points: Array) -> Array:
     return np.concatenate([points.min(axis=-2), points.max(axis=-2)], axis=-1)
 
 
+def tight_box(points: Array) -> tuple[Array, Array]:
+    """The centre of the box around complex points (..., points), and the side of a square as large.
+
+    Points that are NaN are left out.
+    """
+    pairs = np.stack([points.real, points.imag])
+    low, high = np.fmin.reduce(pairs, axis=-1), np.fmax.reduce(pairs, axis=-1)
+    x, y = (low + high) / 2
+    return x + 1j * y, np.sqrt((high - low).prod(axis=0))
+
+
+def sigmoid(logits: Any) -> Any:
+    """The probabilities of logits. It works on arrays, and on numbers inside compiled code."""
+    return 1 / (1 + np.exp(np.minimum(-logits, 80)))  # The limit keeps float32 from overflowing.
+
+
 def overlaps(boxes: Array, others: Array) -> Array:
     """The intersection over union (N, M) of each of `boxes` (N, 4) with each of `others` (M, 4)."""
     low, high = boxes[:, None, :2], boxes[:, None, 2:]

@@ -40,7 +40,7 @@ def test_a_doubtful_face_is_red_and_an_id_is_shown():
 
 def test_hidden_points_are_not_drawn_as_the_others_are():
     scores = np.where(np.arange(68) < 8, 0.2, 0.9)
-    face = Face(BOX * 4, landmarks() * 4, 0.9, scores)
+    face = Face(BOX * 4, landmarks() * 4, 0.9, outputs={"point_scores": scores})
     drawn = draw_faces(np.zeros((900, 1200), np.uint8), [face])
     around = [drawn[y - 4 : y + 5, x - 4 : x + 5] for x, y in face.landmarks[:17].astype(int)]
     assert [patch[..., 2].sum() > patch[..., 0].sum() for patch in around] == list(
@@ -49,7 +49,7 @@ def test_hidden_points_are_not_drawn_as_the_others_are():
 
 
 def test_pupils_are_drawn_where_a_face_has_them():
-    face = Face(BOX * 4, landmarks() * 4, 0.9, pupils=np.float32([(50, 50), (90, 50)]))
+    face = Face(BOX * 4, landmarks() * 4, 0.9, outputs={"pupils": np.float32([(50, 50), (90, 50)])})
     assert draw_faces(np.zeros((99, 99), np.uint8), [face])[50, [50, 90]].min() == 255
 
 

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from facepin import Aligner
 from facepin.engine import transforms
-from facepin.engine.start_network import cut_crops
+from facepin.engine.network import cut_crops
 from facepin.geometry import as_complex
 from facepin.model.arrays import Convention
+from facepin.model.network import NetworkCrop
 from random_models import random_model, random_network
 from reference import Reference, TooCloseToCall
 
@@ -110,11 +111,10 @@ def test_colour_gives_exactly_what_opencvs_grey_gives():
 def test_a_network_crop_is_the_standardised_surroundings_of_the_box():
     image = np.random.default_rng(0).integers(0, 256, (100, 120, 1), np.uint8)
     placed = transforms.from_boxes(random_model(), np.float32([[35.5, 25.5, 67.5, 57.5]]))
-    crops = np.empty((1, 1, 16, 16), np.float32)
-    cut_crops(image, placed, 1.0, crops)
+    crops = cut_crops(image, placed, NetworkCrop(width=16, height=16, span=1.0))
     region = image[26:58, 36:68, 0].astype(float)
     sums = region[::2, ::2] + region[1::2, 1::2]
-    np.testing.assert_allclose(crops[0, 0], (sums - sums.mean()) / sums.std(), atol=0.01)
+    np.testing.assert_allclose(crops[0], (sums - sums.mean()) / sums.std(), atol=0.01)
 
 
 def test_no_pixel_outside_the_window_is_read():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from facepin import Aligner
 from facepin.errors import ModelError
 from facepin.model import container
-from facepin.model.arrays import Network, Retries
+from facepin.model.arrays import Retries
 from facepin.model.file import read_model, write_model
 from random_models import random_model, random_network, random_stage
 
@@ -78,8 +78,8 @@ def test_an_altered_file_says_so(saved):
 
 
 def test_a_newer_file_says_so(saved):
-    with pytest.raises(ModelError, match="version 4, newer"):
-        read_model(resealed(saved, lambda header, _: header.update(version=4, novelty=True)))
+    with pytest.raises(ModelError, match="version 5, newer"):
+        read_model(resealed(saved, lambda header, _: header.update(version=5, novelty=True)))
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
@@ -105,7 +105,7 @@ def cut(name, part):
         (fill("stage0.nodes", 64), "probe that is absent"),
         (fill("stage0.nodes", -1), "probe that is absent"),
         (fill("stage1.anchors", 5), "landmark that is absent"),
-        (fill("judge.anchors", -1), "landmark that is absent"),
+        (fill("confidence_head.anchors", -1), "landmark that is absent"),
         (fill("stage0.basis", np.nan), "not finite"),
         (fill("stage0.basis", 3e38), "absurdly large"),
         (cut("stage0.leaves", np.s_[:, :7]), "not a full tree"),
@@ -126,7 +126,7 @@ def test_a_right_checksum_does_not_excuse_wrong_arrays(saved, change, cause):
 
 def test_a_network_that_is_none_or_does_not_fit_is_refused():
     with pytest.raises(ModelError, match="ONNX"):
-        Aligner(random_model(network=Network(64, 1.4, graph=b"junk")))
+        Aligner(random_model(network=replace(random_network(random_model()), graph=b"junk")))
     with pytest.raises(ModelError, match="does not fit"):
         Aligner(replace(random_model(5), network=Aligner("face68").model.network))
 
@@ -146,7 +146,7 @@ def test_a_failed_write_leaves_the_old_file(saved, tmp_path, monkeypatch):
     ]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_file_of_an_earlier_format_gives_the_answers_that_it_first_gave(version, tmp_path):
     frozen = Path(__file__).with_name(f"format-{version}.facepin")
     expected = json.loads(frozen.with_suffix(".json").read_text())

@@ -103,7 +103,7 @@ def test_a_model_without_a_score_gives_nan():
     assert np.isnan(scores).all()
 
 
-def retrying_model(networks, roams):
+def retrying_model(networks, searches):
     """Its thresholds lie amid its scores, so that boxes take each way through the retries."""
     model = random_model(points=5, stage={"step": 0.03}, card={"mirror_pairs": [(0, 3)]})
     weights = np.random.default_rng(1).normal(0, 0.2, (2, SCORE_FEATURES + 1))
@@ -114,12 +114,12 @@ def retrying_model(networks, roams):
         large_network=random_network(model, seed=1) if networks > 1 else None,
     )
     median = float(np.median(Aligner(model).fit(SMALL, some_boxes(40)).scores))
-    retries = Retries(STARTS, median, 0.05, median, keep=3, refits=1, roams=roams)
+    retries = Retries(STARTS, median, 0.05, median, keep=3, refits=1, searches_box=searches)
     return replace(model, retries=retries)
 
 
 @pytest.mark.parametrize(
-    ("networks", "roams", "effort"),
+    ("networks", "searches", "effort"),
     [
         (0, False, "auto"),
         (2, False, "auto"),
@@ -128,8 +128,8 @@ def retrying_model(networks, roams):
         (1, True, "best"),
     ],
 )
-def test_retries_and_the_search_follow_the_engine(networks, roams, effort):
-    model, boxes = retrying_model(networks, roams), some_boxes(60)
+def test_retries_and_the_search_follow_the_engine(networks, searches, effort):
+    model, boxes = retrying_model(networks, searches), some_boxes(60)
     session = session_of(Aligner(model), effort=effort)
     assert share_alike(session, Aligner(model), SMALL, boxes, effort) > 0.9
     assert share_alike(session, Aligner(replace(model, retries=None)), SMALL, boxes) < 0.6

@@ -5,7 +5,7 @@ import pytest
 from facepin import Detector
 from facepin.detection import two_stage
 from facepin.detection.two_stage import CELL, CELL_CENTRE, CROP_SIZE, CROP_SPAN, squares
-from facepin.engine.onnx import open_session
+from facepin.engine.network import NetworkSession
 from facepin.geometry import as_complex, overlaps
 from facepin_trainer.augment.corpus import FILE_NAME, RECORD, SIDE
 from facepin_trainer.bundled.detector.examples import Examples, TrainingPool
@@ -40,8 +40,8 @@ def whiteness(picture, point):
 
 def test_a_crops_points_follow_its_pixels_through_mirrors(spot):
     (crops, answers), _ = spot.for_refiner(np.random.default_rng(0), 400)
-    faces = answers[:, 0] == 1
-    points = as_complex(answers[faces, 6:].reshape(-1, 5, 2)) * CROP_SIZE / CROP_SPAN
+    faces = answers["logit"] == 1
+    points = as_complex(answers["points"][faces]) * CROP_SIZE / CROP_SPAN
     points += CROP_SIZE / 2 * (1 + 1j)
     greys = np.array(
         [
@@ -53,14 +53,14 @@ def test_a_crops_points_follow_its_pixels_through_mirrors(spot):
     assert min(brightest[:2]) > 0.35
     assert brightest[:2].sum() > 0.9
     assert (points[:, 0].real < points[:, 1].real).all()
-    assert np.isnan(answers[~faces, 1:]).all()
+    assert np.isnan(answers["move"][~faces]).all()
 
 
 def test_a_cells_answer_is_the_frame_of_the_face_there(spot):
     pictures, answers = spot.for_proposer(np.random.default_rng(0), 150)
     eye, lit = FACE["points"][0, 0], []
-    for index, row, column in np.argwhere(answers[..., 0] == 1):
-        shift, turn = as_complex(answers[index, row, column, 1:].reshape(2, 2))
+    for index, row, column in np.argwhere(answers["logit"] == 1):
+        shift, turn = as_complex(answers["move"][index, row, column].reshape(2, 2))
         centre = CELL * complex(column, row) + CELL_CENTRE + shift * two_stage.PROPOSED_HEIGHT
         axis = np.exp(turn) * two_stage.PROPOSED_HEIGHT
         greys = [whiteness(pictures[index], centre + axis * at) for at in (eye, -eye.conjugate())]
@@ -126,24 +126,20 @@ def test_the_command_makes_a_detector_and_resumes(command, tmp_path):
     assert len(list(tmp_path.glob("work/round-*"))) == 2
 
 
-def test_the_graphs_answer_as_the_networks_do():
+def test_the_int8_networks_answer_as_the_float_ones_do():
     torch = pytest.importorskip("torch")
-    from facepin_trainer.bundled.detector import graphs, networks
+    from facepin_trainer.bundled.detector import networks
 
-    torch.manual_seed(0)
     pictures = np.ascontiguousarray(GREY[:192, :480].reshape(4, CROP_SIZE, -1)[..., 200:248])
-    centred = (torch.tensor(pictures).float() - two_stage.BLANK) / graphs.GREY_UNIT
-    standard = networks._standardised(pictures)
-    for sizes, outputs, inputs, export, typical in [
-        (networks._PROPOSER, 5, centred, graphs.proposer_graph, pictures),
-        (networks._REFINER, 16, standard, graphs.refiner_graph, standard.numpy()),
+    for sizes, outputs, standardise in [
+        (networks._PROPOSER, two_stage.PROPOSAL_OUTPUTS, False),
+        (networks._REFINER, two_stage.REFINEMENT_OUTPUTS, True),
     ]:
-        network = networks._Network(sizes, outputs).eval()
+        network = networks.make_network(sizes, outputs, 0, standardise).eval()
         torch.nn.init.normal_(network.head.weight)
-        expected = network(inputs).detach().permute(0, 3, 1, 2).squeeze().numpy()
-        session = open_session(export(*network.folded(), typical).tobytes())
-        (answers,) = session.run(None, {two_stage.INPUT: pictures})
-        assert abs(answers - expected).mean() < 0.1 * abs(expected).mean()
+        found = NetworkSession(network.quantised(torch.tensor(pictures))).scan(pictures)
+        for name, expected in network(torch.tensor(pictures)).items():
+            assert abs(found[name] - expected.detach().numpy()).mean() < 0.1 * expected.abs().mean()
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,6 @@ from facepin.aligner import Aligner
 from facepin.derived.crops import Framing
 from facepin.errors import BoxError, FacepinError, describe
 from facepin.io.paths import printable
-from facepin.model.bundled import find_model
-from facepin.model.container import stored_checksum
 from facepin.pipeline.locator import Locator, NoDetectorError, open_detector
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Located, Pipeline
@@ -35,7 +33,6 @@ class FileAligner:
     """Loads a job's models, and raises at once any error that every image would otherwise raise."""
 
     def __init__(self, job: JobOptions) -> None:
-        self._model = job.model
         self.options, self.aligner = job.options, Aligner(job.model)
         # A model with unknown points that is given boxes may not be a face model, so it gets the
         # face detector only if the user names one.
@@ -61,9 +58,9 @@ class FileAligner:
 
     def settings(self, crops: Path | str | None, framing: Framing) -> dict[str, Any]:
         """Return every setting that affects the results, so that a later run can compare them."""
-        model, detector = find_model(self._model or self.aligner.name), self.pipeline.detector
+        detector = self.pipeline.detector
         return dict(self.options) | {
-            "model": stored_checksum(model),
+            "model": self.aligner.model.checksum,
             "detector": detector and detector.checksum,
             "crops": crops and printable(crops),
             "framing": crops and framing.arguments,

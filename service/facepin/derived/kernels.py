@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from facepin.engine.jit import F2, F3, IMAGE, compiled, compiled_on_first_use, inlined, subroutine
-from facepin.engine.pixels import LUMA
+from facepin.engine.sampling import LUMA
 from facepin.engine.simd import byte_at
 from facepin.geometry import Array, Floats, Pixels
 

@@ -21,8 +21,8 @@ from facepin.detection.yunet import YuNet, fetch_yunet
 from facepin.errors import ModelError, OptionError
 from facepin.geometry import Floats, Pixels, checked_image
 from facepin.model.bundled import SUFFIX
+from facepin.model.card import require_terms
 from facepin.model.container import is_model_file
-from facepin.model.terms import require_terms
 
 DEFAULT_DETECTOR = "face-detector"
 BUNDLED_FILE = Path(__file__).with_name(f"{DEFAULT_DETECTOR}{SUFFIX}")
@@ -47,6 +47,7 @@ class Detector:
     """Finds faces. Many threads may share one.
 
     `card` holds its training data and terms, and `checksum` the SHA-256 that identifies it.
+    `version` is the first 12 digits of that.
     `needs_colour` says whether it finds more in RGB than in grey.
     """
 
@@ -72,7 +73,7 @@ class Detector:
             ) from error
         self.card = self.search.card
         require_terms(self.card, self.name, commercial_only)
-        self.checksum = self.search.checksum
+        self.checksum, self.version = self.search.checksum, self.search.checksum[:12]
         self.needs_colour = self.search.needs_colour
 
     def detect(

@@ -6,54 +6,76 @@ the chin. Coordinates are x + iy from the picture's corner.
 """
 
 import math
-from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
+from pydantic import Field
 
 from facepin.detection.search import DEFAULT_THRESHOLD, Check, halvings, never_cancel
 from facepin.detection.suppression import best_of_overlapping, one_per_face
-from facepin.engine.onnx import open_session
-from facepin.errors import ModelError
-from facepin.geometry import Array, Floats, Pixels, as_complex, as_matrix, as_pairs
-from facepin.model.container import Header, read_container, write_container
+from facepin.engine.network import NetworkSession
+from facepin.geometry import Array, Floats, Pixels, as_complex, as_matrix, as_pairs, sigmoid
+from facepin.model.checks import require
+from facepin.model.container import FileHeader, read_container, write_container
+from facepin.model.network import INPUT_ZERO, Network, NetworkEntry, Output
 
-INPUT, OUTPUT = "pictures", "answers"
-BLANK = 128  # the grey beyond a picture's edges
+BLANK = INPUT_ZERO  # The grey level beyond a picture's edges.
 
 # The proposal network answers once for each cell, for faces within half an octave of this height.
 CELL, CELL_CENTRE, PROPOSED_HEIGHT = 16, 2 + 2j, 32
-PROPOSAL_OUTPUTS = 5  # the logit, then the frame: x, y, the logarithm of the height, and the roll
+# `move` takes the cell's frame to the face's: a shift in x and y, the log of a scale, and a roll.
+PROPOSAL_OUTPUTS = Output(name="logit", kind="logit"), Output(name="move", shape=(4,))
 # The refining network sees an upright square about a frame. Its side is `CROP_SPAN` face heights.
 CROP_SIZE, CROP_SPAN = 48, 1.5
-REFINEMENT_OUTPUTS = 16  # the same five, the logarithm of width over height, and five points
+REFINEMENT_OUTPUTS = (
+    *PROPOSAL_OUTPUTS,
+    Output(name="log_aspect"),
+    Output(name="points", shape=(5, 2), kind="points"),
+)
 
 LEAST_PADDED_SIDE = 3 * CELL
-_BAND_PIXELS = 1 << 21  # bounds the network's memory, and the time between checks
-_BAND_OVERLAP = 3 * CELL  # how far a cell sees
-_BEYOND_THE_FINEST_LEVEL, _BEYOND_DOUBT = 64, 0.9  # a box's side, and a score
+_BAND_PIXELS = 1 << 21  # Levels are scanned in bands, to bound the memory and the time to cancel.
+_BAND_OVERLAP = 3 * CELL  # This is how far from its centre a cell's prediction can see.
+# A face with at least this side and this score is larger than any that the finest level can add.
+_LARGE_SIDE, _SURE_SCORE = 64, 0.9
 _BATCH = 256
+_NETWORKS = "proposer", "refiner"
 SAME_PROPOSAL_OVERLAP = 0.55
 USUAL_PIXELS = 3_300_000
 
 
-class DetectorHeader(Header):
-    version: int = 1
+class DetectorHeader(FileHeader):
+    version: int = 2
     kind: Literal["face detector"] = "face detector"
-    least_proposal: float  # the logit from which a proposal gets a first look
-    least_first_look: float  # and from which it gets a second
-    calibration: tuple[float, float, float]  # weights of the two looks' logits, and the intercept
+    least_proposal: float
+    """The logit that a proposal needs to be refined."""
+    least_first_look: float
+    """The logit that it then needs to be refined a second time."""
+    calibration: tuple[float, float, float]
+    """The score's weights for the logits of the two refinements, and its intercept."""
+    networks: dict[str, NetworkEntry] = Field(default={})
+
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], arrays: dict[str, Array]) -> None:
+        """Format 1 holds two ONNX graphs, and leaves their outputs implied."""
+        fields["networks"] = {
+            "proposer": NetworkEntry(outputs=PROPOSAL_OUTPUTS, standardise=False),
+            "refiner": NetworkEntry(outputs=REFINEMENT_OUTPUTS),
+        }
 
 
-class Look(NamedTuple):
-    """What the refining network made of N crops."""
+class Refinement(NamedTuple):
+    """The refining network's results for N crops."""
 
     logits: Floats
-    frames: Array  # (N, 2)
-    widths: Floats  # as shares of the heights
-    points: Array  # (N, 5), complex
+    frames: Array
+    """(N, 2)."""
+    widths: Floats
+    """Each face's width over its height."""
+    points: Array
+    """(N, 5), complex."""
 
 
 class TwoStage:
@@ -63,20 +85,31 @@ class TwoStage:
     suppresses_enclosing_boxes = True
     seconds_per_pixel = 4e-9
 
-    def __init__(self, header: DetectorHeader, graphs: dict[str, Array]) -> None:
-        """`graphs` holds the bytes of two ONNX graphs, "proposer" and "refiner"."""
-        self.header, self.graphs = header, graphs
-        self.card, self.checksum = header.card, header.sha256
-        side = LEAST_PADDED_SIDE
-        self._proposer = _network(graphs["proposer"], side, (PROPOSAL_OUTPUTS, 3, 3))
-        self._refiner = _network(graphs["refiner"], CROP_SIZE, (REFINEMENT_OUTPUTS,))
+    def __init__(self, header: DetectorHeader, proposer: Network, refiner: Network) -> None:
+        self.header, self.card, self.checksum = header, header.card, header.sha256
+        self.proposer, self.refiner = NetworkSession(proposer), NetworkSession(refiner)
+        blank = np.zeros((1, CROP_SIZE, CROP_SIZE), np.uint8)
+        require(
+            (proposer.outputs, refiner.outputs) == (PROPOSAL_OUTPUTS, REFINEMENT_OUTPUTS)
+            and self.proposer.scan(blank).shape[1:] == (CROP_SIZE // CELL,) * 2
+            and self.refiner.scan(blank).size == 1,
+            "a network does not have a face detector's inputs and outputs",
+        )
 
     @classmethod
     def read(cls, path: Path) -> "TwoStage":
-        return read_container(path, DetectorHeader, cls)
+        def assemble(header: DetectorHeader, arrays: dict[str, Array]) -> "TwoStage":
+            return cls(header, *(header.networks[name].load(name, arrays) for name in _NETWORKS))
+
+        return read_container(path, DetectorHeader, assemble)
 
     def write(self, path: Path) -> None:
-        write_container(self.header, self.graphs, path)
+        arrays: dict[str, Array] = {}
+        entries = {
+            name: NetworkEntry.store(name, getattr(self, name).network, arrays)
+            for name in _NETWORKS
+        }
+        write_container(self.header.model_copy(update={"networks": entries}), arrays, path)
 
     def default_scale(self, width: int, height: int) -> float:
         scale = 1.0
@@ -95,8 +128,8 @@ class TwoStage:
             kept = one_per_face(boxes, scores, self.largest_face)
             low, high = points[kept, 0], points[kept, 1]
             is_inside = ((low + high > 0) & (low + high < 2 * np.array(picture.shape[::-1]))).all(1)
-            is_large = (high - low).prod(axis=1) > _BEYOND_THE_FINEST_LEVEL**2
-            if (is_inside & is_large & (scores[kept] >= _BEYOND_DOUBT)).sum() >= enough:
+            is_large = (high - low).prod(axis=1) > _LARGE_SIDE**2
+            if (is_inside & is_large & (scores[kept] >= _SURE_SCORE)).sum() >= enough:
                 return points, scores
         return self._find_from(0, levels, threshold, check)
 
@@ -106,14 +139,14 @@ class TwoStage:
         # A caller who wants doubtful faces too gets a more thorough search.
         leeway = 1.3 * max(math.log(DEFAULT_THRESHOLD / threshold), 0)
         proposed = self.propose(levels, self.header.least_proposal - leeway, check, finest)
-        first = self.look(levels, proposed, check)
+        first = self.refine(levels, proposed, check)
         kept = np.flatnonzero(first.logits >= self.header.least_first_look - leeway)
         kept = kept[distinct(first.frames[kept], first.logits[kept])]
-        second = self.look(levels, first.frames[kept], check)
+        second = self.refine(levels, first.frames[kept], check)
 
         first_weight, second_weight, intercept = self.header.calibration
         logits = first_weight * first.logits[kept] + second_weight * second.logits + intercept
-        scores = probabilities(logits)
+        scores = sigmoid(logits)
         # The upright box about an ellipse that is turned with the face.
         centres, axes = second.frames.T
         across, down = axes * second.widths, axes * 1j
@@ -126,41 +159,45 @@ class TwoStage:
         self, levels: list[Pixels], least: float, check: Check = never_cancel, finest: int = 0
     ) -> Array:
         """The frames (N, 2) of likely faces: those whose logit is at least `least`."""
-        answers, anchors = [], []
+        logits, moves, anchors = [], [], []
         for index, level in enumerate(map(_padded, levels[finest:]), finest):
             scale, rows = 2**index, max(_BAND_PIXELS // level.shape[1] // CELL, 8) * CELL
             for top in range(0, len(level), rows):
                 check()
                 start = max(top - _BAND_OVERLAP, 0)
-                band = self._proposer(level[None, start : top + rows + _BAND_OVERLAP])[0]
-                cells = band[:, (top - start) // CELL :][:, : rows // CELL]
-                ys, xs = np.nonzero(cells[0] >= least)
-                answers.append(cells[:, ys, xs])
+                band = self.proposer.scan(level[None, start : top + rows + _BAND_OVERLAP])[0]
+                cells = band[(top - start) // CELL :][: rows // CELL]
+                ys, xs = np.nonzero(cells["logit"] >= least)
+                logits.append(cells["logit"][ys, xs])
+                moves.append(cells["move"][ys, xs])
                 for x, y in zip(xs.tolist(), ys.tolist(), strict=True):
                     centre = complex(x * CELL, y * CELL + top) + CELL_CENTRE
                     anchors.append((centre * scale, PROPOSED_HEIGHT * scale))
-        found = np.concatenate(answers, axis=1).T
-        frames = _moved(np.array(anchors, np.complex64).reshape(-1, 2), found)
-        return np.asarray(frames[distinct(frames, found[:, 0])])
+        frames = _moved(np.array(anchors, np.complex64).reshape(-1, 2), np.concatenate(moves))
+        return np.asarray(frames[distinct(frames, np.concatenate(logits))])
 
-    def look(self, levels: list[Pixels], frames: Array, check: Check = never_cancel) -> Look:
-        """Scores and refines each frame, from a crop about it."""
-        answers = np.empty((len(frames), REFINEMENT_OUTPUTS), np.float32)
+    def refine(
+        self, levels: list[Pixels], frames: Array, check: Check = never_cancel
+    ) -> Refinement:
+        """Scores and corrects each frame, from a crop around it."""
+        found = np.empty(len(frames), self.refiner.network.record)
         for start in range(0, len(frames), _BATCH):
             check()
             batch = slice(start, start + _BATCH)
-            answers[batch] = self._refiner(cut_crops(levels, frames[batch]))
-        points = frames[:, :1] + frames[:, 1:] * as_complex(answers[:, 6:].reshape(-1, 5, 2))
-        return Look(answers[:, 0], _moved(frames, answers), np.exp(answers[:, 5]), points)
+            found[batch] = self.refiner.scan(cut_crops(levels, frames[batch]))[:, 0, 0]
+        points = frames[:, :1] + frames[:, 1:] * as_complex(found["points"])
+        return Refinement(
+            found["logit"], _moved(frames, found["move"]), np.exp(found["log_aspect"]), points
+        )
 
 
 def pyramid(picture: Pixels) -> list[Pixels]:
-    """Down to a level in which a face that overflows the picture is small enough."""
+    """Halves the picture until even a face that overflows it is small enough to be proposed."""
     return halvings(picture, PROPOSED_HEIGHT)
 
 
 def cut_crops(levels: list[Pixels], frames: Array) -> Pixels:
-    """Each from the coarsest level that has at least one pixel for each of the crop's."""
+    """Cuts each crop from the coarsest level that has at least a pixel for each of the crop's."""
     crops = np.empty((len(frames), CROP_SIZE, CROP_SIZE), np.uint8)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     for crop, (centre, axis) in zip(crops, frames.tolist(), strict=True):
@@ -186,13 +223,10 @@ def squares(frames: Array) -> Floats:
     return as_pairs(corners).reshape(-1, 4)
 
 
-def probabilities(logits: Array) -> Floats:
-    return np.asarray(0.5 + 0.5 * np.tanh(logits / 2), np.float32)
-
-
-def _moved(frames: Array, answers: Floats) -> Array:
-    """The frames that a network's answers describe, each relative to one of `frames`."""
-    moved = answers[:, 1:5].copy().view(np.complex64)  # the shift, and the logarithm of the turn
+def _moved(frames: Array, moves: Floats) -> Array:
+    """Applies a network's output `move` to each of `frames`."""
+    # As complex numbers, a move is a shift and the log of a factor that scales and rotates.
+    moved = moves.copy().view(np.complex64)
     np.exp(moved[:, 1], out=moved[:, 1])
     moved *= frames[:, 1:]
     moved[:, 0] += frames[:, 0]
@@ -205,20 +239,3 @@ def _padded(level: Pixels) -> Pixels:
         return level
     padded = cv2.copyMakeBorder(level, 0, below, 0, beside, cv2.BORDER_CONSTANT, value=BLANK)
     return np.asarray(padded, np.uint8)
-
-
-def _network(graph: Array, side: int, answer_shape: tuple[int, ...]) -> Callable[[Pixels], Floats]:
-    """A graph as a function, after a trial on one square picture."""
-    session = open_session(graph.tobytes())
-
-    def run(pictures: Pixels) -> Floats:
-        answers: Floats = session.run([OUTPUT], {INPUT: pictures})[0]
-        return answers
-
-    try:
-        fits = run(np.zeros((1, side, side), np.uint8)).shape == (1, *answer_shape)
-    except Exception:  # onnxruntime's errors share no narrower base
-        fits = False
-    if not fits:
-        raise ModelError("a network does not have a face detector's inputs and outputs")
-    return run

@@ -15,12 +15,13 @@ from numba.extending import intrinsic
 from facepin.engine.simd import LANES, address_of, call, repeat
 
 QUAD = 4
-"""Bytes in one dot product."""
+"""The number of bytes in one dot product."""
 PIXELS, MOST_VECTORS = 4, 3
-"""A tile is this many pixels by up to so many vectors of channels, whose sums stay in registers."""
+"""A tile is the part of a layer's output that is summed in registers at one time: PIXELS pixels
+by up to MOST_VECTORS vectors of channels."""
 
 _INT, _SHORT, _BYTE = ir.IntType(32), ir.IntType(16), ir.IntType(8)
-# The CPUs that the container image compiles for by name.
+# The container image compiles for these CPUs by name, for which numba lists no features.
 _LEVELS = {
     "x86-64-v3": ["+avx2"],
     "x86-64-v4": ["+avx2", "+avx512bw"],
@@ -29,7 +30,7 @@ _LEVELS = {
 
 
 def _features() -> set[str]:
-    """Of the CPU that numba compiles for, which need not be this one."""
+    """The features of the CPU that numba compiles for, which need not be this machine's."""
     named = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
     return {*named.split(","), *_LEVELS.get(config.CPU_NAME, ())}
 
@@ -40,13 +41,13 @@ _BITS = 512 if "+avx512bw" in _FEATURES else 256
 _HAS_VNNI = ("+avx512vnni" if _BITS == 512 else "+avxvnni") in _FEATURES
 _SUMS = ir.VectorType(_INT, _BITS // 32)
 VECTORS = MOST_VECTORS if _BITS == 512 else 1
-"""As many as this CPU's registers hold."""
+"""The number of vectors of channels in a tile that this CPU's registers can hold."""
 
 
 def _add_products(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     if _HAS_VNNI:
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{_BITS}", _SUMS, [sums, unsigned, signed])
-    # Pairs are summed in 16 bits here, which is why weights have only seven.
+    # These instructions add pairs of products in 16 bits. Weights stay within 64 so that they fit.
     first, second = (
         ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
         if _BITS == 512

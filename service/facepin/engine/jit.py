@@ -15,18 +15,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 IMAGE = types.Array(types.uint8, 3, "A", readonly=True)
 F1, F2, F3 = (types.Array(types.float32, dims, "C") for dims in (1, 2, 3))
 
-# Wrappers that nothing calls would take a third of the time to compile.
+# By default numba also builds wrappers for calls from C and from Python. Leaving out those that
+# nothing calls saves a third of the time to compile.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _STEP = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 _DEFERRED: list[Callable[[], object]] = []
 
 _ENGINE = Path(__file__).parent
-_SOURCES = (*sorted(_ENGINE.glob("*.py")), _ENGINE.parent / "model/arrays.py")
+_SOURCES = (*sorted(_ENGINE.glob("*.py")), *sorted(_ENGINE.parent.glob("model/*.py")))
 ENGINE_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()
 
 
 class _EngineCache(FunctionCache):  # type: ignore[misc]
-    """numba's cache, which here may be damaged or full: that only costs a compilation."""
+    """numba's disk cache, in which a damaged file or a full disk only costs a compilation."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -37,11 +38,11 @@ class _EngineCache(FunctionCache):  # type: ignore[misc]
             return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(Exception):  # It reads the index too.
+        with suppress(Exception):  # Saving also reads the cache's index, which may be damaged.
             super().save_overload(signature, result)
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[object, ...]:
-        # numba notices a change to a kernel's own file, but not to the steps that it calls.
+        # numba notices a change to a kernel's own file, but not to the files of functions it calls.
         return *super()._index_key(signature, codegen), ENGINE_DIGEST
 
 
@@ -76,7 +77,7 @@ def compiled_on_first_use(signature: Any) -> Callable[[Function], Function]:
 
 
 def compile_deferred() -> None:
-    """Compile all such kernels that have been imported. None of them is run."""
+    """Compile every imported `compiled_on_first_use` kernel now, without running it."""
     for kernel in _DEFERRED:
         kernel()
 

@@ -1,12 +1,12 @@
-"""The compiled cascade: stage after stage, then the score. The trainer runs it too."""
+"""The compiled cascade: its stages, the score, and the optional heads. The trainer runs it too."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import from_dtype, types
+from numba.extending import register_jitable
 
-from facepin.engine.features import normalise, sample
 from facepin.engine.jit import (
     F1,
     F2,
@@ -19,7 +19,7 @@ from facepin.engine.jit import (
     subroutine,
 )
 from facepin.engine.packing import DLIB, STAGE_ENTRY, Packed
-from facepin.engine.pixels import clamp, prefetch_face
+from facepin.engine.sampling import clamp, normalise, prefetch_face, sample
 from facepin.engine.simd import LANES
 from facepin.engine.transforms import (
     TRANSFORM_SIZE,
@@ -33,21 +33,27 @@ from facepin.engine.transforms import (
     similarity,
 )
 from facepin.engine.trees import add_leaves, walk_trees
-from facepin.geometry import Array, Floats, Pixels
-from facepin.model.arrays import HEAD_OUTPUTS, NETWORK_CONFIDENCE, SCORE_FEATURES
+from facepin.geometry import Array, Floats, Pixels, sigmoid
+from facepin.model.arrays import HEAD_OUTPUTS, SCORE_FEATURES
+from facepin.schemes import IBUG68
 
-# The columns of a report: the score's features, the score, and the transform that the fit suggests.
-LAST_STEP, FROM_MEAN, FROM_START, NETWORK = range(HEAD_OUTPUTS, HEAD_OUTPUTS + 4)
-ODDNESS, LOG_ODDNESS, SCORE, SETTLED = range(NETWORK + NETWORK_CONFIDENCE, SCORE_FEATURES + 2)
-REPORT_SIZE = SETTLED + TRANSFORM_SIZE
+# A fit's report is a row of floats. It begins with the score's features: the confidence head's
+# outputs, the size of the last update, the shape's distances from the mean shape and from its
+# start, the network's two confidences, and how far the shape disagrees with its box. Then come the
+# score, and the transform that the landmarks imply, from which a retry starts.
+LAST_STEP, FROM_MEAN, FROM_START, IS_GOOD, LOG_ERROR = range(HEAD_OUTPUTS, HEAD_OUTPUTS + 5)
+BOX_MISMATCH, LOG_BOX_MISMATCH, SCORE, REFIT_TRANSFORM = range(LOG_ERROR + 1, SCORE_FEATURES + 2)
+REPORT_SIZE = REFIT_TRANSFORM + TRANSFORM_SIZE
 
+register_jitable(sigmoid)
+_FIRST_EYE, _EYE_POINTS = IBUG68.left_eye.start, 6
 _f32, _index = np.float32, np.uint64
 _BYTES = types.uint8[:, ::1]
-# A Packed is passed as a plain tuple, whose type numba recognises a microsecond sooner.
-PACKED = types.Tuple(
+# Kernels take a Packed as a plain tuple, because numba needs a microsecond more for a named one.
+_PACKED = types.Tuple(
     (
         *(from_dtype(STAGE_ENTRY)[::1], types.uint16[::1], F2, types.int16[::1], types.int8[::1]),
-        *(F1, F2, F2, F2, F1, types.float64, types.int64, types.int64),
+        *(F1, F2, F2, F2, F1, types.int64[::1], types.float64, types.int64, types.int64),
     )
 )
 
@@ -57,13 +63,13 @@ class _Workspace(NamedTuple):
     addresses: Array
     values: Pixels
     rows: Array
-    """Where each tree's leaf begins."""
+    """For each tree, where the leaf that it reached begins in the model's leaves."""
     sums: Floats
     outputs: Floats
 
 
 @allocating
-def make_workspace(model: Packed) -> Any:
+def _make_workspace(model: Packed) -> Any:
     probes = trees = columns = 0
     for stage in model.table:
         probes, trees = max(probes, stage.probes + LANES), max(trees, stage.trees)
@@ -82,13 +88,16 @@ def make_workspace(model: Packed) -> Any:
 def _run_stage(
     image: Pixels, transform: Floats, model: Packed, index: int, shape: Floats, work: Any
 ) -> tuple[Any, Any]:
-    """Leaves the stage's pixels, leaves and outputs in the workspace; returns the similarity."""
+    """Runs one stage at `shape`, and leaves its pixels, leaf indices and outputs in `work`.
+
+    Returns a and b, where a + ib rotates and scales the mean shape onto `shape`.
+    """
     values, rows = work.values, work.rows
     stage = model.table[index]
     a, b = similarity(model.mean_shape, shape, model.convention)
     sample(image, transform, model, stage, shape, (a, b), work)
-    # The usual sizes are spelt out, so that the compiler unrolls their loops. As literals,
-    # each would be compiled apart.
+    # The two usual group sizes are constants here, so that LLVM unrolls their loops. They are
+    # wrapped in np.int64 because numba would compile `normalise` again for each plain literal.
     if stage.contrast_group == 16:
         normalise(values, stage.probes, np.int64(16), work.spots)
     elif stage.contrast_group == 32:
@@ -103,7 +112,7 @@ def _run_stage(
 
 @inlined
 def _move(shape: Floats, update: Floats, a: Any, b: Any) -> float:
-    """Adds the update, turned by (a + ib); returns its mean square."""
+    """Adds the update, rotated and scaled by a + ib, to the shape. Returns its mean square."""
     squares = _f32(0)
     for point in range(len(shape)):
         dx, dy = update[2 * point], update[2 * point + 1]
@@ -115,7 +124,7 @@ def _move(shape: Floats, update: Floats, a: Any, b: Any) -> float:
 
 @inlined
 def _merge(tries: Floats, shape: Floats) -> None:
-    """The mean of the starts, less the two extremes of each coordinate where there are three."""
+    """Averages the tries into `shape`. With three or more, the extremes are left out."""
     count = len(tries)
     for point in range(len(shape)):
         for axis in range(2):
@@ -130,7 +139,7 @@ def _merge(tries: Floats, shape: Floats) -> None:
 
 @inlined
 def _log_distance(shape: Floats, other: Floats, a: Any, b: Any) -> float:
-    """Log of the mean square distance from (a + ib) x `other`, apart from any shift."""
+    """The log of the mean square distance from `shape` to (a + ib) `other`, ignoring any shift."""
     sum_x = sum_y = squares = 0.0
     for point in range(len(shape)):
         dx = shape[point, 0] - (a * other[point, 0] - b * other[point, 1])
@@ -141,58 +150,56 @@ def _log_distance(shape: Floats, other: Floats, a: Any, b: Any) -> float:
 
 
 @inlined
-def _squared_move(before: Floats, after: Floats) -> float:
-    """Between two transforms: their shift, turn and change of size, in box sides, up to 1."""
+def _box_mismatch(before: Floats, after: Floats) -> float:
+    """The squared difference of two transforms in place, angle and size, in box sides, up to 1."""
     shift = (after[X] - before[X]) ** 2 + (after[Y] - before[Y]) ** 2
     turn = (after[XX] - before[XX]) ** 2 + (after[YX] - before[YX]) ** 2
     return float(clamp((shift + turn / 2) / (before[XX] ** 2 + before[YX] ** 2), 0.0, 1.0))
 
 
-@compiled((IMAGE, F2, PACKED, types.int64, types.int64, F2, F3, F2))
+@compiled((IMAGE, F2, _PACKED, types.int64, types.int64, F2, F3, F2))
 def run_cascade(
-    image: Pixels,
-    transforms: Floats,
-    packed: Any,
-    stage_count: int,
-    calibration: int,
-    guesses: Floats,
-    landmarks: Floats,
-    reports: Floats,
-) -> None:
-    """Fits each face from its guess (or from the only one) and writes it in pixels.
+    image: Pixels, transforms: Floats, packed: Any, stage_count: int, calibration: int,
+    predictions: Floats, landmarks: Floats, reports: Floats,
+) -> None:  # fmt: skip
+    """Fits each face from its start shape, and writes its landmarks in pixels.
 
-    Unless `calibration` is negative, the confidence head and that row of weights fill `reports`.
+    `predictions` has the start network's row for each face, or a single row for all. `calibration`
+    says which row of the model's weights gives the score. If it is negative, there is no score.
     """
     model = Packed(*packed)
-    workspace = make_workspace(model)
+    workspace = _make_workspace(model)
     outputs = workspace.outputs
     points = len(model.mean_shape)
     tries, shape = np.empty((len(model.starts), points, 2), _f32), np.empty((points, 2), _f32)
     start = np.empty((points, 2), _f32)
-    apart = min(model.start_stages, stage_count)
-    # The first stage mends the small network's coarse errors, and only blurs the large one's.
-    first_stage = 1 if calibration == 1 and apart == 0 and stage_count > 1 else 0
+    shape_at, _, is_good_at, log_error_at = model.start_columns
+    separate_stages = min(model.start_stages, stage_count)
+    # The first stage corrects the small network's coarse errors. After the large network, which is
+    # more exact, it would only add noise.
+    first_stage = 1 if calibration == 1 and separate_stages == 0 and stage_count > 1 else 0
     for face in range(len(transforms)):
-        transform, guess = transforms[face], guesses[min(face, len(guesses) - 1)]
+        transform, row = transforms[face], predictions[min(face, len(predictions) - 1)]
         for point in range(points):
-            start[point, 0], start[point, 1] = guess[2 * point], guess[2 * point + 1]
+            for axis in range(2):
+                start[point, axis] = row[shape_at + 2 * point + axis]
         prefetch_face(image, transform)
         for attempt in range(len(tries)):
             a, b, x, y = model.starts[attempt]
             for point in range(points):
                 tries[attempt, point, 0] = a * start[point, 0] - b * start[point, 1] + x
                 tries[attempt, point, 1] = b * start[point, 0] + a * start[point, 1] + y
-        if apart == 0:
+        if separate_stages == 0:
             _merge(tries, shape)
         last_step = 0.0
         for index in range(first_stage, stage_count):
-            for attempt in range(len(tries) if index < apart else 1):
-                current = tries[attempt] if index < apart else shape
+            for attempt in range(len(tries) if index < separate_stages else 1):
+                current = tries[attempt] if index < separate_stages else shape
                 a, b = _run_stage(image, transform, model, index, current, workspace)
                 if model.convention == DLIB:
                     a, b = _f32(1), _f32(0)
                 last_step = _move(current, outputs, a, b)
-            if index == apart - 1:
+            if index == separate_stages - 1:
                 _merge(tries, shape)
         for point in range(points):
             x, y = shape[point, 0], shape[point, 1]
@@ -207,24 +214,24 @@ def run_cascade(
         report[LAST_STEP] = math.log(last_step + 1e-7)
         report[FROM_MEAN] = _log_distance(shape, model.mean_shape, a, b)
         report[FROM_START] = _log_distance(shape, start, _f32(1), _f32(0))
-        for output in range(NETWORK_CONFIDENCE):
-            report[NETWORK + output] = guess[3 * points + output] if len(guess) > 2 * points else 0
-        settled = report[SETTLED:]
-        fit_transform(model.mean_shape, model.tight_box, model.reach, landmarks[face], settled)
-        report[ODDNESS] = _squared_move(transform, settled)
-        report[LOG_ODDNESS] = math.log(report[ODDNESS] + 1e-3)
+        report[IS_GOOD] = row[is_good_at] if is_good_at >= 0 else 0
+        report[LOG_ERROR] = row[log_error_at] if log_error_at >= 0 else 0
+        implied = report[REFIT_TRANSFORM:]
+        fit_transform(model.mean_shape, model.tight_box, model.reach, landmarks[face], implied)
+        report[BOX_MISMATCH] = _box_mismatch(transform, implied)
+        report[LOG_BOX_MISMATCH] = math.log(report[BOX_MISMATCH] + 1e-3)
         logit = model.calibration[calibration, SCORE_FEATURES]
         for term in range(SCORE_FEATURES):
             logit += model.calibration[calibration, term] * report[term]
-        report[SCORE] = clamp(1 / (1 + math.exp(-logit)), 0.0, 1.0)
+        report[SCORE] = clamp(sigmoid(logit), 0.0, 1.0)
 
 
 @subroutine
-def run_stage_at(
+def _run_stage_at(
     image: Pixels, transform: Floats, model: Packed, index: int, points: Floats, shape: Floats,
     work: Any,
 ) -> tuple[Any, Any]:  # fmt: skip
-    """One stage at `points`, which are in pixels; `shape` receives them in box units.
+    """Runs one stage at `points`, which are in pixels. `shape` receives them in box units.
 
     Returns a and b, where a + ib takes lengths in the mean shape's frame to pixels.
     """
@@ -237,27 +244,55 @@ def run_stage_at(
     return transform[XX] * a + transform[XY] * b, transform[YX] * a + transform[YY] * b
 
 
-@compiled_on_first_use((IMAGE, F2, PACKED, types.int64, F3, _BYTES, _BYTES, F2))
+@compiled_on_first_use((IMAGE, F2, _PACKED, types.int64, F3, _BYTES, _BYTES, F2))
 def inspect_stage(
-    image: Pixels,
-    transforms: Floats,
-    packed: Any,
-    index: int,
-    shapes: Floats,
-    pixels: Pixels,
-    leaves: Pixels,
-    outputs: Floats,
-) -> None:
-    """What one stage sees, reaches and says at each of `shapes`, which are in pixels."""
+    image: Pixels, transforms: Floats, packed: Any, index: int, shapes: Floats, pixels: Pixels,
+    leaves: Pixels, outputs: Floats,
+) -> None:  # fmt: skip
+    """Writes a stage's pixels, leaf indices and outputs at each of `shapes`, given in pixels."""
     model = Packed(*packed)
-    workspace = make_workspace(model)
-    values, rows, said = workspace.values, workspace.rows, workspace.outputs
+    workspace = _make_workspace(model)
+    values, rows = workspace.values, workspace.rows
     stage, shape = model.table[index], np.empty((len(model.mean_shape), 2), _f32)
     for face in range(len(transforms)):
-        run_stage_at(image, transforms[face], model, index, shapes[face], shape, workspace)
+        _run_stage_at(image, transforms[face], model, index, shapes[face], shape, workspace)
         for probe in range(stage.probes):
             pixels[face, probe] = values[probe]
         for tree in range(stage.trees):
             leaves[face, tree] = np.int64(rows[tree]) // stage.width % (1 << stage.depth)
         for output in range(outputs.shape[1]):
-            outputs[face, output] = said[output]
+            outputs[face, output] = workspace.outputs[output]
+
+
+@compiled_on_first_use(
+    (IMAGE, F2, _PACKED, F3, F2, types.float32, types.int64, types.int64, F2, F3)
+)
+def read_heads(
+    image: Pixels, transforms: Floats, packed: Any, landmarks: Floats, predictions: Floats,
+    visibility_weight: float, point_head: int, pupil_head: int, scores: Floats, pupils: Floats,
+) -> None:  # fmt: skip
+    """Fills `scores` and `pupils` from the stages with those indices. An index of -1 skips one.
+
+    A point outside the picture scores 0.
+    """
+    model, points = Packed(*packed), landmarks.shape[1]
+    work, shape = _make_workspace(model), np.empty((points, 2), np.float32)
+    _, visible_at, _, _ = model.start_columns
+    for face in range(len(transforms)):
+        transform, found = transforms[face], landmarks[face]
+        if point_head >= 0:
+            _run_stage_at(image, transform, model, point_head, found, shape, work)
+            for point in range(points):
+                logit, x, y = work.outputs[point], found[point, 0], found[point, 1]
+                if visibility_weight:
+                    logit += visibility_weight * predictions[face, visible_at + point]
+                is_inside = -0.5 <= x < image.shape[1] - 0.5 and -0.5 <= y < image.shape[0] - 0.5
+                scores[face, point] = is_inside * sigmoid(logit)
+        if pupil_head >= 0:
+            a, b = _run_stage_at(image, transform, model, pupil_head, found, shape, work)
+            for eye in range(2):
+                dx, dy = work.outputs[2 * eye], work.outputs[2 * eye + 1]
+                x, y, first = a * dx - b * dy, b * dx + a * dy, _FIRST_EYE + _EYE_POINTS * eye
+                for point in range(first, first + _EYE_POINTS):
+                    x, y = x + found[point, 0] / _EYE_POINTS, y + found[point, 1] / _EYE_POINTS
+                pupils[face, eye, 0], pupils[face, eye, 1] = x, y

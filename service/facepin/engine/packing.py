@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from facepin.engine.simd import LANES
-from facepin.geometry import Array, Floats
+from facepin.geometry import Array, Floats, as_complex, tight_box
 from facepin.model.arrays import Convention, Model
 
 CACHE_LINE = 64
 FACEPIN, DLIB, OPENCV = map(int, Convention)
+START_OUTPUTS = "shape", "visible", "is_good", "log_error"
 
 STAGE_ENTRY = np.dtype(
     [
@@ -28,7 +29,7 @@ STAGE_ENTRY = np.dtype(
 
 class Packed(NamedTuple):
     table: Array
-    """A STAGE_ENTRY for each stage, then for each head that the model has."""
+    """For each stage and then each head: its sizes, and where its parts begin in the arrays."""
     anchors: Array
     offsets: Floats
     """(2, probes): all x, then all y."""
@@ -39,7 +40,9 @@ class Packed(NamedTuple):
     starts: Floats
     calibration: Floats
     tight_box: Floats
-    """x, y and side; the side is 0 for an object that is not a face."""
+    """The centre and side of the box around a face's points. The side is 0 for other objects."""
+    start_columns: Array
+    """For each of START_OUTPUTS, its first column in a prediction, or -1 if the model lacks it."""
     reach: float
     start_stages: int
     convention: int
@@ -56,6 +59,7 @@ def pack(model: Model) -> Packed:
     table["width"] = [len(basis) for basis in bases]
     table["outputs"] = [basis.shape[1] for basis in bases]
     runs = [_padded(stage.anchors).reshape(-1, LANES) for stage in stages]
+    # Sampling is quicker if each run of LANES probes follows a single landmark.
     table["anchors_in_runs"] = [(run == run[:, :1]).all() for run in runs]
     anchors, table["first_probe"] = join(runs, np.int16)
     nodes, table["first_node"] = join([as_heap(stage.nodes) for stage in stages], np.int16)
@@ -75,27 +79,34 @@ def pack(model: Model) -> Packed:
         np.array(model.starts, order="C"),
         np.array(model.calibration, order="C"),
         _tight_box(model),
+        _start_columns(model),
         float(model.reach),
         model.start_stages,
         int(model.convention),
     )
 
 
+def _start_columns(model: Model) -> Array:
+    # Without a network, the mean shape is the whole prediction.
+    columns = model.network.columns if model.network else {"shape": np.zeros(1, np.int64)}
+    return np.array([np.min(columns.get(name, -1)) for name in START_OUTPUTS], np.int64)
+
+
 def _tight_box(model: Model) -> Floats:
-    low, high = model.mean_shape.min(axis=0), model.mean_shape.max(axis=0)
-    side = np.sqrt((high - low).prod()) if model.has_face_scheme else 0
-    return np.array(model.tight_box or (*(low + high) / 2, side), np.float32)
+    centre, side = tight_box(as_complex(model.mean_shape))
+    default = centre.real, centre.imag, side * model.has_face_scheme
+    return np.array(model.tight_box or default, np.float32)
 
 
 def as_heap(nodes: Array) -> Array:
-    """All trees in one heap: the roots are at `trees` onwards, and n leads to 2n or 2n + 1."""
+    """Joins T trees into one heap, with roots at T to 2T - 1. Node n leads to 2n or 2n + 1."""
     depth = nodes.shape[1].bit_length()
     levels = [nodes[:, 2**level - 1 : 2 ** (level + 1) - 1] for level in range(depth)]
     return np.concatenate([level.reshape(-1, 3) for level in (levels[0], *levels)])
 
 
 def _padded(rows: Array) -> Array:
-    """With the last row repeated until the rows fill whole vectors."""
+    """Repeats the last row until the number of rows is a multiple of LANES."""
     return np.concatenate([rows, np.repeat(rows[-1:], -len(rows) % LANES, axis=0)])
 
 
@@ -108,7 +119,7 @@ def aligned_zeros(shape: Sequence[int], dtype: type) -> Array:
 
 
 def join(arrays: Sequence[Array], dtype: type) -> tuple[Array, Array]:
-    """One flat array, and where each part of it begins."""
+    """Joins arrays into one flat, aligned array. Also returns where each of them begins."""
     bounds = np.cumsum([0, *(array.size for array in arrays)])
     joined = aligned_zeros([bounds[-1]], dtype)
     for array, first in zip(arrays, bounds, strict=False):

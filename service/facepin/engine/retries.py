@@ -1,19 +1,22 @@
-"""Trying again where a fit is doubtful: from its own answer, and then from other starts."""
+"""Retries a doubtful fit: first from its own landmarks, and then from a grid of other starts."""
 
 import math
 
 import numpy as np
 
 from facepin.engine.cascade import Cascade, Fit
-from facepin.engine.kernels import ODDNESS, SCORE, SETTLED
+from facepin.engine.kernels import BOX_MISMATCH, REFIT_TRANSFORM, SCORE
 from facepin.engine.transforms import XX, YX, X, Y, moved
 from facepin.geometry import Array, Floats, Pixels
-from facepin.model.arrays import NETWORK_CONFIDENCE, Retries
+from facepin.model.arrays import Retries
 
-# How far an answer may lie from its box, beyond the starts, in box sides; and its sizes.
+# A retry must not wander off to another object. Its result may lie this many box sides beyond the
+# furthest start, and its size may differ from the starts' sizes by these factors.
 _FURTHEST, _SMALLEST, _LARGEST = 0.45, 0.55, 1.7
-ALIKE = 0.05  # box sides
-UNSURE, CLEAR_GAIN = 0.5, 0.1  # in the score
+SAME_OBJECT = 0.05
+"""Two fits found the same object if their landmarks differ by less than this, in box sides."""
+ACCEPTED_SCORE, CLEAR_GAIN = 0.5, 0.1
+"""A retry replaces the first fit if it reaches that score, or beats the first by that gain."""
 
 
 def answer_limits(retries: Retries) -> tuple[float, float, float]:
@@ -32,15 +35,17 @@ class Retrier:
 
     def doubtful(self, fit: Fit, best: bool) -> list[int]:
         """The faces to try again: with `best`, all of them."""
-        sure, odd, reports = self._retries.sure, self._retries.odd, fit.reports
+        rules, reports = self._retries, fit.reports
         return [
             face
             for face in range(len(reports))
-            if best or reports.item(face, SCORE) < sure or reports.item(face, ODDNESS) > odd
+            if best
+            or reports.item(face, SCORE) < rules.min_score
+            or reports.item(face, BOX_MISMATCH) > rules.max_box_mismatch
         ]
 
     def improve(self, image: Pixels, fit: Fit, faces: list[int], best: bool) -> None:
-        """Replaces those rows of `fit`. With `best`, the networks also see the mirror image."""
+        """Retries those faces, in place. With `best`, the networks also see the mirror image."""
         for face in faces:
             better = self._retry(image, fit.rows(slice(face, face + 1)), best)
             for part, row in zip(fit, better, strict=True):
@@ -51,19 +56,21 @@ class Retrier:
         """The best fit from all the model's starts around the transform `origin`."""
         cascade, keep = self._cascade, self._retries.keep
         starts = moved(origin, self._starts, cascade.model.reach)
-        guesses = cascade.guess(image, starts)
-        if len(guesses) > 1:  # A network's own confidence spares most starts the trees.
-            likely = guesses[:, -NETWORK_CONFIDENCE].argsort()[-keep:]
-            fit = cascade.run(image, starts[likely], guesses[likely])
+        predictions = cascade.predict(image, starts)
+        if len(predictions) > 1:
+            # A start network says how good each start is, so only the best need the trees.
+            likely = cascade.output(predictions, "is_good").argsort()[-keep:]
+            fit = cascade.run(image, starts[likely], predictions[likely])
         else:
-            fit = cascade.run(image, starts, guesses)
+            fit = cascade.run(image, starts, predictions)
             fit = fit.rows(fit.scores.argsort()[-keep:])
         for _ in range(self._retries.refits):
-            fit = cascade.fit(image, fit.settled)
-        merits = [self._merit(report, origin) for report in fit.reports]
-        chosen = merits.index(max(merits))
+            fit = cascade.fit(image, fit.refit_transform)
+        gated_scores = [self._gated_score(report, origin) for report in fit.reports]
+        chosen = gated_scores.index(max(gated_scores))
         found = self._refit(image, fit.rows(slice(chosen, chosen + 1)), best)
-        if self._retries.roams:  # The fits that found the same object differ by the trees' noise.
+        if self._retries.searches_box:
+            # Fits of the same object differ only by noise, which their median reduces.
             alike = _are_alike(fit, found)
             found.landmarks[0] = np.median([*found.landmarks, *fit.landmarks[alike]], axis=0)
         return found
@@ -71,33 +78,37 @@ class Retrier:
     def _retry(self, image: Pixels, first: Fit, best: bool) -> Fit:
         origin, retries = first.transforms[0], self._retries
 
-        def merit(fit: Fit) -> float:
-            return self._merit(fit.reports[0], origin)
+        def gated_score(fit: Fit) -> float:
+            return self._gated_score(fit.reports[0], origin)
 
         fit = self._refit(image, first, best)
-        if retries.roams:  # Its search is over a box, and this fit began from earlier points.
+        if retries.searches_box:
+            # Such a model only gets here from `previous` points, so there is no box to search.
             return max(fit, first, key=lambda each: each.scores.item())
-        if merit(fit) < retries.plausible:
-            fit = max(fit, self.search(image, origin, best), key=merit)
-        elif fit.reports.item(0, ODDNESS) > retries.odd / 4:  # It is still on the move.
-            fit = max(self._refit(image, fit, best), fit, key=merit)
-        if best and first.scores.item() >= retries.sure and _are_alike(first, fit).item():
-            fit.landmarks[:] = (fit.landmarks + first.landmarks) / 2  # Their errors differ.
-        if merit(fit) >= min(first.scores.item() + CLEAR_GAIN, UNSURE):
+        if gated_score(fit) < retries.search_below:
+            fit = max(fit, self.search(image, origin, best), key=gated_score)
+        elif fit.reports.item(0, BOX_MISMATCH) > retries.max_box_mismatch / 4:
+            # The second fit still moved far from its start, so a third may do better.
+            fit = max(self._refit(image, fit, best), fit, key=gated_score)
+        if best and first.scores.item() >= retries.min_score and _are_alike(first, fit).item():
+            # The two networks make different errors, so their mean is better than either.
+            fit.landmarks[:] = (fit.landmarks + first.landmarks) / 2
+        if gated_score(fit) >= min(first.scores.item() + CLEAR_GAIN, ACCEPTED_SCORE):
             return fit
-        # No try did clearly better. The first answer keeps closest to the box, but is not sure.
-        first.reports[0, SCORE] = max(merit(fit), 0)
+        # No retry did clearly better. Keep the first fit, which stays closest to the caller's box,
+        # but give it the retry's low score.
+        first.reports[0, SCORE] = max(gated_score(fit), 0)
         return first
 
     def _refit(self, image: Pixels, fit: Fit, best: bool) -> Fit:
-        cascade, large, transforms = self._cascade, self._has_large, fit.settled
-        guess = cascade.guess_both_ways if best and self._is_mirrored else cascade.guess
-        return cascade.run(image, transforms, guess(image, transforms, large), large=large)
+        cascade, large, transforms = self._cascade, self._has_large, fit.refit_transform
+        predictions = cascade.predict(image, transforms, large, best and self._is_mirrored)
+        return cascade.run(image, transforms, predictions, large=large)
 
-    def _merit(self, report: Floats, origin: Floats) -> float:
-        """The score, or -1 for an answer that cannot be what the box was drawn around."""
+    def _gated_score(self, report: Floats, origin: Floats) -> float:
+        """The score, or -1 for a fit too far from the box, in place or size, to be its object."""
         values, box = report.tolist(), origin.tolist()
-        found, side = values[SETTLED:], math.hypot(box[XX], box[YX])
+        found, side = values[REFIT_TRANSFORM:], math.hypot(box[XX], box[YX])
         is_near = math.hypot(found[X] - box[X], found[Y] - box[Y]) <= self._furthest * side
         size = math.hypot(found[XX], found[YX]) / side
         return float(values[SCORE]) if is_near and self._sizes[0] <= size <= self._sizes[1] else -1
@@ -106,4 +117,4 @@ class Retrier:
 def _are_alike(fits: Fit, one: Fit) -> Array:
     """Whether each of `fits` found the same object as `one`."""
     gaps = abs(fits.landmarks - one.landmarks).mean(axis=(1, 2))
-    return np.asarray(gaps < ALIKE * math.hypot(one.transforms[0, XX], one.transforms[0, YX]))
+    return np.asarray(gaps < SAME_OBJECT * math.hypot(one.transforms[0, XX], one.transforms[0, YX]))

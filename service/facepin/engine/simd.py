@@ -1,6 +1,6 @@
 """Sixteen float32 values as one value inside numba code.
 
-numba does not vectorise short loops of fixed length, and those are all our hot ones. LLVM lowers
+numba does not vectorise short loops of fixed length, and all our hot loops are such. LLVM lowers
 this type to whatever the CPU has: one AVX-512 register, two AVX2 or four NEON registers.
 Arrays must be C-contiguous; they are indexed as if flat, and without bounds checks.
 """

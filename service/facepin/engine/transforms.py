@@ -26,9 +26,9 @@ _f32 = np.float32
 def fill_from_boxes(
     boxes: Floats, reach: float, convention: int, columns: int, rows: int, transforms: Floats
 ) -> int:
-    """Also finds the first box that is not finite, has no area or misses an image of that size.
+    """Writes each box's transform, and returns the index of the first unusable box, or -1.
 
-    Returns its index, or -1.
+    A box is unusable if it is not finite, has no area, or lies outside an image of that size.
     """
     bad = -1
     for face in range(len(boxes) - 1, -1, -1):
@@ -77,17 +77,18 @@ def similarity(mean: Floats, shape: Floats, convention: Any) -> tuple[Any, Any]:
 def fit_transform(
     template: Floats, tight_box: Floats, reach: float, shape: Floats, row: Floats
 ) -> None:
-    """Fills `row` with the transform in which `shape`, in pixels, lies as training shapes did.
+    """Fills `row` with the transform of the box that training would have drawn around `shape`.
 
-    The turn is that from `template`. Size and place come from the box around the upright shape,
-    which holds for a profile too, or from the template where `tight_box` has no side.
+    `shape` is in pixels. Its rotation is measured against `template`. For a face, the size and the
+    centre come from the box around the upright shape, which also works for a profile. For other
+    objects, whose `tight_box` has no side, they come from the fit to the template.
     """
     a, b = similarity(template, shape, np.int64(FACEPIN))
     scale = math.sqrt(a * a + b * b)
     cos, sin = a / scale, b / scale
     left = top = np.inf
     right = bottom = -np.inf
-    u = v = 0.0  # the box's centre, along its own axes
+    u = v = 0.0  # These are the box's centre, along its own rotated axes.
     for point in range(len(shape)):
         x = cos * shape[point, 0] + sin * shape[point, 1]
         y = cos * shape[point, 1] - sin * shape[point, 0]
@@ -144,7 +145,7 @@ def from_points(
 
 
 def moved(origin: Floats, moves: Floats, reach: float) -> Floats:
-    """One transform after each move (a, b, x, y): z -> (a + ib) z + (x + iy), in its box units."""
+    """`origin` after each of `moves`. (a, b, x, y) maps z to (a + ib) z + x + iy, in box units."""
     transforms = np.empty((len(moves), TRANSFORM_SIZE), np.float32)
     _fill_moved(origin, moves, reach, transforms)
     return transforms

@@ -9,13 +9,13 @@ from facepin.engine.packing import CACHE_LINE, Packed
 from facepin.engine.simd import LANES, load, prefetch, splat, store
 from facepin.geometry import Array, Floats, Pixels
 
-_TREES_ABREAST = 64
+_TREES_AT_ONCE = 64
 _index = np.uint64
 
 
 @inlined
 def child(nodes: Array, node: Any, values: Pixels, first_value: Any) -> Any:
-    """One step down in a heap of nodes (see packing.py), with no branch to mispredict."""
+    """The next node in a heap (see `packing.as_heap`), computed without a branch to mispredict."""
     at = _index(3) * node
     a = np.int32(values[first_value + np.uint16(nodes[at])])
     b = np.int32(values[first_value + np.uint16(nodes[at + _index(1)])])
@@ -26,26 +26,30 @@ def child(nodes: Array, node: Any, values: Pixels, first_value: Any) -> Any:
 def walk_trees(
     nodes: Array, leaves: Array, trees: int, depth: int, width: int, values: Pixels, rows: Array
 ) -> None:
-    """Level by level, so that the trees' loads overlap. Notes where each tree's leaf begins."""
+    """Writes to `rows` where each tree's leaf begins.
+
+    Many trees take each step together, so that the CPU can overlap their loads from memory.
+    """
     zero, first_leaf = _index(0), _index(trees << depth)
-    for first in range(0, trees, _TREES_ABREAST):
-        abreast = range(_index(first), _index(min(first + _TREES_ABREAST, trees)))
-        for tree in abreast:
+    for first in range(0, trees, _TREES_AT_ONCE):
+        group = range(_index(first), _index(min(first + _TREES_AT_ONCE, trees)))
+        for tree in group:
             rows[tree] = child(nodes, _index(trees) + tree, values, zero)
         for _ in range(depth - 1):
-            for tree in abreast:
+            for tree in group:
                 rows[tree] = child(nodes, rows[tree], values, zero)
         # Leaves are rarely in the cache: fetch them while the next trees are walked.
-        for tree in abreast:
+        for tree in group:
             rows[tree] = (rows[tree] - first_leaf) * _index(width)
             prefetch(leaves, rows[tree])
         for line in range(CACHE_LINE, width + CACHE_LINE // 2, CACHE_LINE):
-            for tree in abreast:
+            for tree in group:
                 prefetch(leaves, rows[tree] + _index(min(line, width - 1)))
 
 
 @inlined
 def add_leaves(model: Packed, stage: Any, rows: Array, sums: Floats, outputs: Floats) -> None:
+    """Sums the leaves at `rows`, each times its own factor, and multiplies the sum by the basis."""
     leaves, basis, width = model.leaves[stage.first_leaf :], model.basis, stage.width
     for column in range(0, width, 2 * LANES):
         low = high = splat(0)

@@ -21,8 +21,7 @@ from facepin.http.settings import ServiceSettings
 from facepin.http.telemetry import Log, Metrics
 from facepin.imaging import ImageLimits
 from facepin.model.bundled import bundled_names
-from facepin.model.card import ModelCard
-from facepin.model.terms import TERMS, TermsError
+from facepin.model.card import TERMS, ModelCard, TermsError
 from facepin.pipeline.locator import open_detector
 from facepin.pipeline.options import AlignOptions, Options, parse_as
 from facepin.pipeline.pipeline import Job, Located, Pipeline

@@ -1,31 +1,30 @@
-"""A model in memory. Building one checks every shape and index that compiled code relies on.
+"""A landmark model in memory. Building one checks every shape and index in it.
 
-Shapes are in box units: the origin is the centre of the box, and its side is 1.
+Shapes are in box units: the origin is the centre of the object's box, and the box's side is 1.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 
-from facepin.errors import ModelError
 from facepin.geometry import Array, Floats
 from facepin.model.card import ModelCard
+from facepin.model.checks import require, require_array
+from facepin.model.network import Network, Output
 from facepin.schemes import SCHEMES, HasScheme, Scheme
 
 MAX_DEPTH = 8
 MAX_PROBES = 32767
 MAX_STARTS = 16
-MAX_NETWORK_SIZE = 256
-MAX_WEIGHT = 64
-CROP_GAIN, CROP_ZERO = 24, 128
-GROUP_STEP = 16
-LEAF_STEP = 32
 MAX_SEARCH_STARTS = 20000
+# The kernels work on whole vectors, so contrast groups and leaves come in multiples of these.
+GROUP_STEP, LEAF_STEP = 16, 32
 HEAD_OUTPUTS = 2
-NETWORK_CONFIDENCE = 2
-SCORE_FEATURES = HEAD_OUTPUTS + 3 + NETWORK_CONFIDENCE + 2
-_LARGEST, _LARGEST_MAP = 1e4, 1 << 22
+"""The confidence head predicts whether the fit is good, and the log of its error."""
+SCORE_FEATURES = 9
+"""The number of features that the score weighs. engine/kernels.py names them."""
 
 
 class Convention(IntEnum):
@@ -36,153 +35,91 @@ class Convention(IntEnum):
     OPENCV = 2
 
 
-def _require(condition: object, problem: str) -> None:
-    if not condition:
-        raise ModelError(problem)
+def start_outputs(points: int, mirror_pairs: Sequence[tuple[int, int]]) -> dict[str, Output]:
+    """The outputs of a start network that the engine itself reads, by name.
 
-
-def _require_array(name: str, array: Array, dtype: type, *shape: int | None) -> None:
-    fits = array.ndim == len(shape) and all(
-        wanted in (None, size) for wanted, size in zip(shape, array.shape, strict=True)
-    )
-    _require(fits, f"{name} has the wrong shape, {array.shape}")
-    _require(array.dtype == dtype, f"{name} holds {array.dtype}, not {np.dtype(dtype)}")
-    if array.dtype.kind == "f":
-        _require((abs(array) < _LARGEST).all(), f"{name} is not finite, or absurdly large")
+    `shape` is where the trees start. `visible` says whether each point can be seen, `is_good`
+    whether the shape is close to the truth, and `log_error` how far off it is expected to be.
+    """
+    pairs = tuple(mirror_pairs)
+    outputs = [
+        Output(
+            name="shape", shape=(points, 2), kind="points", mirror_pairs=pairs, mirror_signs=(-1, 1)
+        ),
+        Output(name="visible", shape=(points,), kind="logit", mirror_pairs=pairs),
+        Output(name="is_good", kind="logit"),
+        Output(name="log_error"),
+    ]
+    return {output.name: output for output in outputs}
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Pixel probes, trees that compare them, and a vector for each leaf."""
+    """One stage of a cascade: pixel probes, trees that compare them, and a vector for each leaf."""
 
     anchors: Array
     """int16 (probes,): the landmark that each probe follows."""
     offsets: Floats
-    """(probes, 2): its offset from that landmark, in the mean shape's frame."""
+    """(probes, 2): each probe's offset from that landmark, in the mean shape's frame."""
     nodes: Array
     """int16 (trees, 2**depth - 1, 3): probe a, probe b and a threshold, in heap order.
-    From node n, a - b > threshold leads to 2n + 2, and otherwise to 2n + 1."""
+    From node n, a - b > threshold leads to node 2n + 2, and anything else to node 2n + 1."""
     leaves: Array
-    """int8 (trees, 2**depth, width): coefficients, and last a factor that scales them."""
+    """int8 (trees, 2**depth, width): coefficients of the basis, then a factor that scales them."""
     basis: Floats
-    """(width, outputs): a vector for each coefficient, and last a constant one."""
+    """(width, outputs): a vector for each coefficient, then a vector that is always added."""
     contrast_group: int = 0
-    """Contrast is normalised in runs of this many probes; 0 leaves pixels as they are."""
+    """Contrast is normalised in groups of this many probes; 0 leaves the pixels as they are."""
 
     @property
     def depth(self) -> int:
         return int(self.leaves.shape[1]).bit_length() - 1
 
     def __post_init__(self) -> None:
-        _require_array("anchors", self.anchors, np.int16, None)
+        require_array("anchors", self.anchors, np.int16, None)
         probes = len(self.anchors)
-        _require(0 < probes <= MAX_PROBES, f"a stage has {probes} probes, not 1 to {MAX_PROBES}")
-        _require_array("offsets", self.offsets, np.float32, probes, 2)
-        _require_array("leaves", self.leaves, np.int8, None, None, None)
+        require(0 < probes <= MAX_PROBES, f"a stage has {probes} probes, not 1 to {MAX_PROBES}")
+        require_array("offsets", self.offsets, np.float32, probes, 2)
+        require_array("leaves", self.leaves, np.int8, None, None, None)
         trees, leaf_count, width = self.leaves.shape
-        _require(
+        require(
             1 <= self.depth <= MAX_DEPTH and leaf_count == 2**self.depth,
             f"{leaf_count} leaves are not a full tree of depth 1 to {MAX_DEPTH}",
         )
-        _require(width and width % LEAF_STEP == 0, f"leaves are not a multiple of {LEAF_STEP} wide")
-        _require_array("nodes", self.nodes, np.int16, trees, leaf_count - 1, 3)
-        _require_array("basis", self.basis, np.float32, width, None)
+        require(width and width % LEAF_STEP == 0, f"leaves are not a multiple of {LEAF_STEP} wide")
+        require_array("nodes", self.nodes, np.int16, trees, leaf_count - 1, 3)
+        require_array("basis", self.basis, np.float32, width, None)
         tested = self.nodes[..., :2]
-        _require(((tested >= 0) & (tested < probes)).all(), "a node tests a probe that is absent")
+        require(((tested >= 0) & (tested < probes)).all(), "a node tests a probe that is absent")
         group = self.contrast_group
-        _require(
+        require(
             group == 0 or (group > 0 and group % GROUP_STEP == 0 and probes % group == 0),
             f"{probes} probes cannot form contrast groups of {group}",
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
-    """A convolution of bytes. Its sums are scaled, then rounded into 0 to 255, which is a ReLU."""
-
-    weights: Array
-    """int8 (outputs, kernel, kernel, inputs), from -MAX_WEIGHT to MAX_WEIGHT."""
-    bias: Array
-    """int32 (outputs,)."""
-    scales: Floats
-    stride: int = 1
-    padding: int = 0
-
-    def side_after(self, side: int) -> int:
-        return int(side + 2 * self.padding - self.weights.shape[1]) // self.stride + 1
-
-    def __post_init__(self) -> None:
-        _require_array("weights", self.weights, np.int8, None, None, None, None)
-        outputs, kernel, columns, _ = self.weights.shape
-        _require_array("bias", self.bias, np.int32, outputs)
-        _require_array("scales", self.scales, np.float32, outputs)
-        _require(
-            self.weights.size
-            and 0 < self.stride <= kernel == columns
-            and 0 <= self.padding < kernel,
-            "a layer has an impossible shape, stride or padding",
-        )
-        _require(
-            self.weights.min() >= -MAX_WEIGHT and self.weights.max() <= MAX_WEIGHT,
-            f"a layer has weights beyond {MAX_WEIGHT}",
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Network:
-    """From crops, (faces, 1, size, size), to a row for each face.
-
-    A row is the start shape, x and y of each point. There may follow a logit for each point, that
-    it can be seen; a logit that the shape is good; and the log of its expected error.
-    """
-
-    size: int
-    span: float
-    """The side of the crop, in box units."""
-    layers: tuple[Layer, ...] = ()
-    """The first sees the crop times CROP_GAIN, rounded. The last gives its scaled sums."""
-    graph: bytes = b""
-    """ONNX, which formats 1 and 2 hold instead."""
-
-    def __post_init__(self) -> None:
-        _require(
-            0 < self.size <= MAX_NETWORK_SIZE and self.size % 16 == 0 and 0 < self.span < 10,
-            "the network's crop has an impossible size",
-        )
-        _require(bool(self.layers) != bool(self.graph), "a network needs layers or a graph")
-        side, channels = self.size, 1
-        for layer in self.layers:
-            outputs, kernel, _, inputs = layer.weights.shape
-            if layer is self.layers[-1]:
-                is_dense = kernel == side and not layer.padding and len(self.layers) > 1
-                _require(is_dense, "the last layer must see all that the one before it gives")
-            side = layer.side_after(side)
-            fits = inputs == channels and side > 0 and side**2 * outputs <= _LARGEST_MAP
-            _require(fits, "a layer does not fit the one before it")
-            channels = outputs
-
-
-@dataclass(frozen=True, eq=False)
 class Retries:
-    """When and how a model tries again; see engine/retries.py."""
+    """When and how a model fits a doubtful face again; see engine/retries.py."""
 
     starts: Floats
-    """(starts, 4): the search's moves of the box, each z -> (a + ib) z + (x + iy)."""
-    sure: float
-    """A first fit that scores this much stands, unless it is odd."""
-    odd: float
-    """The squared move from a box to the one that its fit suggests, past which the fit is odd."""
-    plausible: float
-    """A second fit that scores less leads to the search."""
+    """(starts, 4): the search's moves of the box. (a, b, x, y) maps z to (a + ib) z + x + iy."""
+    min_score: float
+    """A first fit that scores less than this is retried."""
+    max_box_mismatch: float
+    """So is one whose landmarks imply a box further than this from the given one (squared)."""
+    search_below: float
+    """If the second fit scores less than this, the model searches from all its `starts`."""
     keep: int
-    """How many of the search's best fits are fitted again, `refits` times over."""
+    """The search keeps this many of its best fits."""
     refits: int
-    roams: bool = False
-    """The object may lie anywhere in its box, so a box always leads straight to the search."""
+    """It then fits each of them again this many times, each time from the last result."""
+    searches_box: bool = False
+    """The object may lie anywhere in its box, so every box goes straight to the search."""
 
     def __post_init__(self) -> None:
-        _require_array("the search's starts", self.starts, np.float32, None, 4)
-        _require(
+        require_array("the search's starts", self.starts, np.float32, None, 4)
+        require(
             0 < self.keep <= len(self.starts) <= MAX_SEARCH_STARTS and 0 <= self.refits <= 8,
             "the search has an impossible number of starts or refits",
         )
@@ -198,34 +135,48 @@ class Model(HasScheme):
     reach: float = 0.4
     """How far beyond the box pixels are read, in box sides."""
     network: Network | None = None
+    """Predicts the shape that the trees start from. Without it, they start from the mean shape."""
     starts: Floats = field(default_factory=lambda: np.array([[1, 0, 0, 0]], np.float32))
-    """(starts, 4): each moves the start shape by z -> (a + ib) z + (x + iy)."""
+    """(starts, 4): variations of that shape. (a, b, x, y) maps z to (a + ib) z + x + iy."""
     start_stages: int = 0
-    """The starts pass through this many stages apart, and are then merged."""
+    """The variations pass through this many stages separately, and are then merged."""
     confidence_head: Stage | None = None
-    """Looks at the final shape; its outputs are features of the score."""
+    """Trees that look at the final shape. Their outputs are features of the score."""
     calibration: Floats = field(
         default_factory=lambda: np.zeros((1, SCORE_FEATURES + 1), np.float32)
     )
-    """The score's logit is its features, and then 1, weighted by a row of these.
+    """A row of logistic regression for the score: a weight for each feature, then the intercept.
     A second row is for fits that start from the large network."""
     point_head: Stage | None = None
-    """Outputs the logit of each point's score."""
+    """Trees that give the logit of each point's score."""
     visibility_weight: float = 0.0
-    """That logit also takes this much of the network's logit for the point."""
+    """The network's output `visible`, times this, is added to those logits."""
     pupil_head: Stage | None = None
-    """Outputs the way from each eye's centre to its pupil, in the mean shape's frame."""
+    """Trees that give each pupil's offset from its eye's centre, in the mean shape's frame."""
     large_network: Network | None = None
-    """Takes the network's place in retries."""
+    """Takes the place of `network` in retries, and has the same outputs."""
+    close_ups: Mapping[str, Network] = field(default_factory=dict)
+    """Further networks, by name. Each looks at its own crop around the fitted landmarks."""
     retries: Retries | None = None
     tight_box: tuple[float, float, float] | None = None
     """The usual centre and side of the box around a face's points; by default the mean shape's."""
+    checksum: str = field(default="", init=False)
+    """The SHA-256 of the file that it was read from. A changed copy of the model has none."""
 
     @property
     def all_stages(self) -> list[Stage]:
-        """The stages, and then the heads that the model has."""
+        """The cascade's stages, and then the heads that the model has."""
         heads = (self.confidence_head, self.point_head, self.pupil_head)
         return [*self.stages, *(head for head in heads if head)]
+
+    @property
+    def output_names(self) -> list[str]:
+        """What the model can give on request, besides the landmarks and their score."""
+        heads = {"point_scores": self.point_head, "pupils": self.pupil_head}
+        networks = [network for network in (self.network, *self.close_ups.values()) if network]
+        return [name for name, head in heads.items() if head] + [
+            output.name for network in networks for output in network.outputs
+        ]
 
     @property
     def scheme(self) -> Scheme | None:
@@ -234,33 +185,45 @@ class Model(HasScheme):
 
     def __post_init__(self) -> None:
         points = len(self.card.point_names)
-        _require_array("mean shape", self.mean_shape, np.float32, points, 2)
-        _require_array("starts", self.starts, np.float32, None, 4)
-        _require_array("calibration", self.calibration, np.float32, None, SCORE_FEATURES + 1)
-        networks = 1 + bool(self.large_network and self.confidence_head)
-        _require(len(self.calibration) >= networks, "the large network has no calibration")
-        _require(self.network or not self.large_network, "the large network has no small one")
-        _require(self.network or not self.visibility_weight, "visibility needs a network")
-        _require(self.confidence_head or not self.retries, "retries need a score")
-        _require(self.is_ibug68 or not self.pupil_head, "pupils need iBUG's 68 points")
+        require_array("mean shape", self.mean_shape, np.float32, points, 2)
+        require_array("starts", self.starts, np.float32, None, 4)
+        require_array("calibration", self.calibration, np.float32, None, SCORE_FEATURES + 1)
+        require(self.confidence_head or not self.retries, "retries need a score")
+        require(self.is_ibug68 or not self.pupil_head, "pupils need iBUG's 68 points")
         numbers = np.array([self.visibility_weight, *(self.tight_box or ())], np.float32)
-        _require_array("the tight box or the visibility's weight", numbers, np.float32, None)
-        _require(0 < len(self.starts) <= MAX_STARTS, f"there are not 1 to {MAX_STARTS} starts")
-        _require(0 <= self.start_stages <= len(self.stages), "starts merge after the last stage")
-        _require(0 <= self.reach < 10, f"a reach of {self.reach} is impossible")
+        require_array("the tight box or the visibility's weight", numbers, np.float32, None)
+        require(0 < len(self.starts) <= MAX_STARTS, f"there are not 1 to {MAX_STARTS} starts")
+        require(0 <= self.start_stages <= len(self.stages), "starts merge after the last stage")
+        require(0 <= self.reach < 10, f"a reach of {self.reach} is impossible")
         if scheme := self.scheme:
             count = len(scheme.point_names)
-            _require(points == count, f"the scheme {scheme.name} has {count} points")
-        expected = [(stage, 2 * points) for stage in self.stages]
-        expected_of_heads = [
-            (self.confidence_head, HEAD_OUTPUTS),
-            (self.point_head, points),
-            (self.pupil_head, 4),
-        ]
-        for stage, outputs in [*expected, *expected_of_heads]:
+            require(points == count, f"the scheme {scheme.name} has {count} points")
+        widths = [(stage, 2 * points) for stage in self.stages]
+        heads = (self.confidence_head, self.point_head, self.pupil_head)
+        for stage, outputs in [*widths, *zip(heads, (HEAD_OUTPUTS, points, 4), strict=True)]:
             if stage is not None:
-                _require_array("basis", stage.basis, np.float32, None, outputs)
-                _require(
+                require_array("basis", stage.basis, np.float32, None, outputs)
+                require(
                     stage.anchors.min() >= 0 and stage.anchors.max() < points,
                     "a probe follows a landmark that is absent",
                 )
+        self._check_networks(points)
+
+    def _check_networks(self, points: int) -> None:
+        require(self.network or not self.visibility_weight, "visibility needs a network")
+        require(len(set(self.output_names)) == len(self.output_names), "two outputs share a name")
+        for each in filter(None, (self.network, self.large_network, *self.close_ups.values())):
+            fits = each.crop and all(anchor < points for anchor in each.crop.anchors)
+            require(fits, "a network has no crop, or its crop follows a landmark that is absent")
+        if network := self.network:
+            wanted = {name: out.shape for name, out in start_outputs(points, ()).items()}
+            given = {out.name: out.shape for out in network.outputs if out.name in wanted}
+            # The first format's networks give only the shape, and their models need no more.
+            may_be_plain = not (self.retries or self.visibility_weight)
+            fits = given == wanted or (may_be_plain and given == {"shape": wanted["shape"]})
+            require(fits, f"the network does not fit the model: it gives {given}")
+        if large := self.large_network:
+            require(network and network.outputs == large.outputs, "the two start networks differ")
+            is_calibrated = len(self.calibration) > 1 or not self.confidence_head
+            require(is_calibrated, "the large network has no calibration")
+        require(len(self.calibration), "the score has no calibration")

@@ -10,7 +10,7 @@ _FOLDER = Path(__file__).parents[1] / "models"
 
 
 def bundled_names() -> list[str]:
-    """Their names, the default first. An installation may have left some out."""
+    """The bundled models' names, the default first. An installation may have left some out."""
     names = sorted(path.stem for path in _FOLDER.glob(f"face68*{SUFFIX}"))
     return sorted(names, key=lambda name: name != DEFAULT_MODEL)
 

@@ -1,8 +1,26 @@
-"""What a model says about itself."""
+"""A model's card, which describes it and states its terms, and the check of those terms."""
 
+import os
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from facepin.errors import ModelError, OptionError
+
+VARIABLE = "FACEPIN_COMMERCIAL_ONLY"
+TERMS = {
+    True: "its terms allow commercial use",
+    False: "its terms rule out commercial use",
+    None: "it does not say whether commercial use is allowed",
+}
 
 
 class ModelCard(BaseModel):
@@ -39,3 +57,27 @@ class ModelCard(BaseModel):
         if len(set(paired)) < len(paired) or not set(paired) <= set(range(len(self.point_names))):
             raise ValueError("mirror pairs must name existing points, each at most once")
         return self
+
+
+class TermsError(ModelError):
+    """A sound model was refused because its terms do not allow commercial use."""
+
+
+def is_commercial_only() -> bool:
+    """Reads FACEPIN_COMMERCIAL_ONLY. A value that is neither true nor false is an error."""
+    value = os.environ.get(VARIABLE, "").strip()
+    try:
+        return bool(value) and TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise OptionError(f"{VARIABLE} must be true or false") from None
+
+
+def require_terms(card: ModelCard, name: str, commercial_only: bool | None = None) -> None:
+    """Raises TermsError if only commercial models are wanted and this card does not allow that.
+
+    With `commercial_only=None`, the variable FACEPIN_COMMERCIAL_ONLY decides.
+    """
+    if commercial_only is None:
+        commercial_only = is_commercial_only()
+    if commercial_only and not card.commercial_use:
+        raise TermsError(f"commercial_only refuses the model {name}: {TERMS[card.commercial_use]}")

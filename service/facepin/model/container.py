@@ -27,11 +27,11 @@ class KindError(ModelError):
     """The file holds a detector where a landmark model is wanted, or the reverse."""
 
 
-class Header(BaseModel):
-    """Everything that is not an array. The digest comes first, at a fixed place in the file.
+class FileHeader(BaseModel):
+    """Everything in a file that is not an array. The checksum comes first, at a fixed offset.
 
-    A subclass gives `version` its newest value as the default. Any but a landmark model's also
-    has a field `kind`, whose default says what the file holds.
+    A subclass sets the default of `version` to the newest format. Unless it describes a landmark
+    model, it also has a field `kind`, whose default says what the file holds.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -40,12 +40,16 @@ class Header(BaseModel):
     version: int
     card: ModelCard
 
+    @classmethod
+    def migrate(cls, fields: dict[str, Any], arrays: dict[str, Array]) -> None:
+        """Rewrites the header's fields and the arrays of an earlier format into the newest."""
 
-SomeHeader = TypeVar("SomeHeader", bound=Header)
+
+SomeHeader = TypeVar("SomeHeader", bound=FileHeader)
 Content = TypeVar("Content")
 
 
-def write_container(header: Header, arrays: Mapping[str, Array], path: Path) -> None:
+def write_container(header: FileHeader, arrays: Mapping[str, Array], path: Path) -> None:
     # safetensors saves a transposed array wrongly, and without complaint.
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     content = bytearray(safetensors.numpy.save(contiguous, {_KEY: header.model_dump_json()}))
@@ -58,11 +62,13 @@ def read_container(
     header_type: type[SomeHeader],
     assemble: Callable[[SomeHeader, dict[str, Array]], Content],
 ) -> Content:
-    """What `assemble` makes of a sound file's header and arrays. Errors name the file."""
+    """Checks the file, and returns `assemble(header, arrays)`. Every error names the file."""
     try:
         content = _read(path)
-        header = header_type.model_validate(_checked_fields(content, header_type))
-        return assemble(header, safetensors.numpy.load(content))
+        fields, arrays = _checked_fields(content, header_type), safetensors.numpy.load(content)
+        if fields["version"] < (newest := header_type.model_fields["version"].default):
+            header_type.migrate(fields, arrays)
+        return assemble(header_type.model_validate(fields | {"version": newest}), arrays)
     except ModelError as error:
         raise type(error)(f"{path}: {error}") from error
     except ValidationError as error:
@@ -75,13 +81,13 @@ def read_container(
 
 
 def is_model_file(path: Path) -> bool:
-    """Whether it begins as one does; the rest may be damaged."""
+    """Whether the file begins like a .facepin file. The rest of it may still be damaged."""
     with path.open("rb") as stream:
         return stream.read(_DIGEST.start)[8:] == _OPENING
 
 
 def stored_checksum(path: Path) -> str:
-    """Of a file that has been read, and so verified."""
+    """The checksum that a file states. This does not verify it, as reading the model does."""
     with path.open("rb") as stream:
         return stream.read(_DIGEST.stop)[_DIGEST].decode()
 
@@ -107,8 +113,8 @@ def _digest(content: bytes) -> bytes:
     return digest.hexdigest().encode()
 
 
-def _checked_fields(content: bytes, header_type: type[Header]) -> dict[str, Any]:
-    """The header's fields, if the file is whole, unaltered and of a kind and version that fit."""
+def _checked_fields(content: bytes, header_type: type[FileHeader]) -> dict[str, Any]:
+    """The header's fields. Raises if the file is cut, altered, too new or of the wrong kind."""
     newest = header_type.model_fields["version"].default
     header_end = 8 + int.from_bytes(content[:8], "little")
     if len(content) < max(header_end, _DIGEST.stop):
@@ -134,6 +140,6 @@ def _checked_fields(content: bytes, header_type: type[Header]) -> dict[str, Any]
     return fields
 
 
-def _kind(header_type: type[Header]) -> str:
+def _kind(header_type: type[FileHeader]) -> str:
     field = header_type.model_fields.get("kind")
     return str(field.default) if field else _LANDMARKS

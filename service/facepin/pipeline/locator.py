@@ -3,8 +3,7 @@
 Photos and video frames both go through `Locator`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
@@ -19,7 +18,7 @@ from facepin.geometry import Array, Floats, Pixels, checked_image
 from facepin.imaging import ImageHeader, ImageLimits, decode_image, read_header
 from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.options import CommonOptions
-from facepin.pipeline.result import INCLUDES
+from facepin.pipeline.result import INCLUDES, outputs_for
 
 
 class NoDetectorError(FacepinError):
@@ -119,7 +118,7 @@ class FittedFaces:
         if self.fits.scores is None:
             raise OptionError("min_score needs a model that scores its fits, and this one does not")
         kept = np.flatnonzero(self.fits.scores >= min_score).tolist()
-        self.fits = take_fits(self.fits, kept)
+        self.fits = self.fits.take(kept)
         if self.detection_scores is not None:
             self.detection_scores = self.detection_scores[kept]
 
@@ -155,8 +154,9 @@ class Locator:
             return self._align(image.pixels(), boxes, previous=previous, five_points=five_points)
         if boxes is None:
             return self.search(image)
-        reads_beyond_boxes = self.options.effort == "best" or self.aligner.roams
-        if not isinstance(image.data, bytes) or reads_beyond_boxes or self._needs("pixels"):
+        reads_beyond_boxes = self.options.effort == "best" or self.aligner.searches_box
+        reads_beyond_boxes |= any(INCLUDES[name].pixels for name in self.options.include)
+        if not isinstance(image.data, bytes) or reads_beyond_boxes:
             return self._align(image.pixels(), boxes)
         # Decode only the parts around the boxes. A retry calls `more_pixels` to get the rest.
         windows = self.aligner.windows(boxes)
@@ -186,30 +186,6 @@ class Locator:
         return found
 
     def _align(self, pixels: Pixels, boxes: ArrayLike | None, **more: Any) -> FittedFaces:
-        point_scores = "point_scores" in self.options.include or (
-            self._needs("point_scores") and self.aligner.model.point_head is not None
-        )
-        more |= {"point_scores": point_scores, "pupils": "pupils" in self.options.include}
-        return FittedFaces(
-            self.aligner.fit(pixels, boxes, effort=self.options.effort, **more), pixels
-        )
-
-    def _needs(self, source: str) -> bool:
-        return any(getattr(INCLUDES[name], source) for name in self.options.include)
-
-
-def take_fits(fits: Fits, faces: list[int]) -> Fits:
-    """Those rows of every array."""
-    if faces == list(range(len(fits.boxes))):
-        return fits
-    return _map_fits(lambda array: array[faces], fits)
-
-
-def join_fits(first: Fits, second: Fits) -> Fits:
-    return _map_fits(lambda *arrays: np.concatenate(arrays), first, second)
-
-
-def _map_fits(function: Callable[..., Any], *fits: Fits) -> Fits:
-    columns = ([getattr(each, column.name) for each in fits] for column in fields(Fits))
-    mapped: list[Any] = [None if arrays[0] is None else function(*arrays) for arrays in columns]
-    return Fits(*mapped)
+        outputs = outputs_for(self.aligner, self.options.include) if self.options.include else ()
+        fits = self.aligner.fit(pixels, boxes, effort=self.options.effort, outputs=outputs, **more)
+        return FittedFaces(fits, pixels)

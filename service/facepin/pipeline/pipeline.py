@@ -56,7 +56,7 @@ class Job:
             self.seconds += pixels * _PROFILE_SECONDS_PER_PIXEL
         self.seconds += self.faces * _SECONDS_PER_FACE[options.effort]
         self.seconds += tracked * _SMOOTHING_SECONDS_PER_FACE
-        if self.aligner.roams:
+        if self.aligner.searches_box:
             self.seconds += faces * _SECONDS_PER_ROAMING_OBJECT
         if detector:
             self.seconds += detector.seconds(

@@ -1,6 +1,6 @@
 """The result of aligning an image, declared once. JSON, CSV, Parquet and OpenAPI follow from it.
 
-To add an `include`, add a field to `FaceResult`, annotated with how to compute it.
+To add an `include`, add a field to `FaceResult`, annotated with an `Include`.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -29,7 +29,7 @@ def written_as(kind: Any) -> GetPydanticSchema:
 
 
 Points = Annotated[Array, written_as(PointList)]
-Column = Array | list[Any]  # A value for each face.
+Column = Array | list[Any]  # It holds a value for each face.
 documented = with_config(ConfigDict(use_attribute_docstrings=True))
 
 
@@ -51,13 +51,12 @@ class Source:
 
 @dataclass(frozen=True)
 class Include:
-    """Marks a field that is given on request. `compute` gives it for each face."""
+    """Marks a field that is given on request."""
 
-    compute: Callable[[Source], Column]
-    any_scheme: bool = False
-    """Whether it works without iBUG's 68 points."""
-    point_scores: bool = False
-    """Whether it reads `fits.point_scores`, which is None if the model has none."""
+    compute: Callable[[Source], Column] | None = None
+    """Gives the field for each face. Without it, the field is the model's output of that name."""
+    reads: tuple[str, ...] = ()
+    """The model's outputs that `compute` uses, if the model has them."""
     pixels: bool = False
     """Whether it reads the pixels, grey or RGB. Otherwise parts of them may be left undecoded."""
 
@@ -161,7 +160,7 @@ class FaceResult(_Fit, total=False):
     eyes: Annotated[
         dict[str, float | None],
         written_as_object(Openings),
-        Include(_eyes, point_scores=True),
+        Include(_eyes, reads=("point_scores",)),
         Columns("left_eye_opening", "right_eye_opening", "mouth_opening"),
     ]
     regions: Annotated[
@@ -178,7 +177,7 @@ class FaceResult(_Fit, total=False):
     point_scores: Annotated[
         Array,
         written_as(list[float]),
-        Include(lambda source: np.asarray(source.fits.point_scores), any_scheme=True),
+        Include(),
         Columns("{}_score"),
     ]
     landmarks_3d: Annotated[
@@ -191,14 +190,14 @@ class FaceResult(_Fit, total=False):
     to the image's right, y down and z away from the camera."""
     pupils: Annotated[
         Points,
-        Include(lambda source: np.asarray(source.fits.pupils)),
+        Include(),
         Columns("left_pupil_x", "left_pupil_y", "right_pupil_x", "right_pupil_y"),
     ]
     """Left, then right. That of an eye which is shut or hidden is a guess."""
     quality: Annotated[
         dict[str, Any],
         written_as_object(Quality),
-        Include(_quality, point_scores=True, pixels=True),
+        Include(_quality, reads=("point_scores",), pixels=True),
         Columns(*Quality._fields),
     ]
     crop: Annotated[Crop, Columns("crop_file", *(f"crop_{entry}" for entry in _MATRIX))]
@@ -255,9 +254,19 @@ INCLUDES = {
 
 def offered_includes(aligner: Aligner) -> list[str]:
     """The values of `include` that a model can answer."""
-    lacking = {"point_scores": not aligner.model.point_head, "pupils": not aligner.model.pupil_head}
-    fitting = (name for name, extra in INCLUDES.items() if extra.any_scheme or aligner.is_ibug68)
-    return [name for name in fitting if not lacking.get(name)]
+    return [
+        name
+        for name, extra in INCLUDES.items()
+        if (aligner.is_ibug68 if extra.compute else name in aligner.output_names)
+    ]
+
+
+def outputs_for(aligner: Aligner, include: Collection[str]) -> set[str]:
+    """The outputs to ask the model for, so that `describe_faces` can give these fields."""
+    read = aligner.output_names.intersection(
+        read for name in include for read in INCLUDES[name].reads
+    )
+    return {name for name in include if not INCLUDES[name].compute}.union(read)
 
 
 def describe_faces(
@@ -280,9 +289,9 @@ def describe_faces(
     source = Source(fits, pixels)
     for name, extra in INCLUDES.items() if include else ():
         if name in include:
-            if not extra.any_scheme:
+            if extra.compute:
                 derived.require_ibug68(aligner, f"include={name}")
-            fields[name] = extra.compute(source)
+            fields[name] = extra.compute(source) if extra.compute else fits.outputs[name]
     # Indexing is much quicker than iterating over a short array.
     columns = fields.items()
     faces = [{name: column[face] for name, column in columns} for face in range(len(fits.boxes))]

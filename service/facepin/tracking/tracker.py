@@ -1,7 +1,6 @@
 """The two interfaces to tracking: `Tracker` for Python, and `FramePipeline` for the service."""
 
-from dataclasses import dataclass, fields
-from operator import attrgetter
+from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
@@ -17,7 +16,6 @@ from facepin.pipeline.result import describe_faces, describe_image
 from facepin.tracking.tracks import Tracks
 
 _FIRST_FRAME_SECONDS = 0.02  # The first frame may have to load the smoother's compiled kernels.
-_face_values = attrgetter(*(field.name for field in fields(Face)))
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -89,7 +87,7 @@ class Tracker:
 def tracked_faces(ids: list[int], fits: Fits) -> list[TrackedFace]:
     """Combine each fit with its track's id."""
     return [
-        TrackedFace(*_face_values(face), id=key)
+        TrackedFace(face.box, face.landmarks, face.score, outputs=face.outputs, id=key)
         for key, face in zip(ids, fits.faces(), strict=True)
     ]
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from facepin.aligner import Fits
 from facepin.errors import OptionError
 from facepin.geometry import Array, Pixels, box_around, checked_image, overlaps
-from facepin.pipeline.locator import FittedFaces, LazyImage, Locator, join_fits, take_fits
+from facepin.pipeline.locator import FittedFaces, LazyImage, Locator
 from facepin.pipeline.options import TrackOptions
 from facepin.tracking.cuts import SceneCutDetector
 from facepin.tracking.smoother import Smoother, kernels
@@ -77,7 +77,7 @@ class Tracks:
         ids = [track.id for track in tracks]
         if ids != sorted(ids):
             order = sorted(range(len(ids)), key=ids.__getitem__)
-            tracks, fits, ids = [tracks[at] for at in order], take_fits(fits, order), sorted(ids)
+            tracks, fits, ids = [tracks[at] for at in order], fits.take(order), sorted(ids)
         for track in tracks:
             track.last_frame = self.frame
         for track in lost:
@@ -118,7 +118,7 @@ class Tracks:
                 track.smoother.correct(frame, fits.landmarks[face], self._options.smooth)
             fits.boxes[face] = track.smoother.box
         kept = self._good_and_distinct(fits)
-        return [tracks[face] for face in kept], take_fits(fits, kept)
+        return [tracks[face] for face in kept], fits.take(kept)
 
     def _is_good(self, fits: Fits, face: int) -> bool:
         return fits.scores is None or fits.scores.item(face) >= self._options.min_score
@@ -171,7 +171,7 @@ class Tracks:
             track_id = 1 if self._has_one_object else self._id_at(fresh.boxes[face], lost)
             tracks.append(_Track(track_id, Smoother(frame, fresh.landmarks[face])))
             rows.append(len(followed) + face)
-        return tracks, take_fits(join_fits(fits, fresh), rows)
+        return tracks, fits.join(fresh).take(rows)
 
     def _may_start(self, found: FittedFaces, face: int) -> bool:
         """Starting a track needs a higher score than keeping one, as hair can pass for a face."""

@@ -257,4 +257,4 @@ def test_the_bundled_file_is_small_and_checked(tmp_path):
 def test_networks_that_do_not_fit_are_refused():
     sound = TwoStage.read(BUNDLED)
     with pytest.raises(ModelError, match="inputs and outputs"):
-        TwoStage(sound.header, sound.graphs | {"proposer": sound.graphs["refiner"]})
+        TwoStage(sound.header, sound.refiner.network, sound.refiner.network)

@@ -8,7 +8,7 @@ import pytest
 from facepin.detection import Detector
 from facepin.detection.yunet import REVISION
 from facepin.errors import ModelError
-from facepin.model.terms import TermsError
+from facepin.model.card import TermsError
 from sample_face import PHOTO, YUNET
 from support import needs_shared
 

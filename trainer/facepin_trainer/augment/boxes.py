@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from facepin.engine import transforms
-from facepin.geometry import Array, Floats, as_complex, as_pairs
+from facepin.geometry import Array, Floats, as_pairs, tight_box
 from facepin.model.arrays import Model
 from facepin_trainer.augment.augmenter import Rng, Views
 from facepin_trainer.settings import Settings
@@ -56,9 +56,7 @@ def draw_boxes(
     centres = views.centres[:, None] + views.side * settings.box_jitter * shifts()
     sides = views.side * np.exp(rng.normal(0, settings.box_jitter, shape))
 
-    corners = as_pairs(views.filled)
-    low, high = corners.min(axis=1), corners.max(axis=1)
-    tight = np.sqrt((high - low).prod(axis=1, keepdims=True))
+    middles, tight = tight_box(views.filled[:, None])
     moved = _DETECTOR_SHIFT * shifts() - 1j * _DETECTOR_LIFT
     sizes = np.exp(rng.triangular(*_DETECTOR_LOG_SIZES, shape))
     kinds = rng.random(shape)
@@ -66,7 +64,7 @@ def draw_boxes(
     is_tall = kinds < settings.detector_boxes * settings.forehead_boxes
     moved = np.where(is_tall, (moved + 1j * _DETECTOR_LIFT) / 2 - 1j * _FOREHEAD_LIFT, moved)
     sizes = np.where(is_tall, _FOREHEAD_SIZE * np.sqrt(sizes), sizes)
-    centres = np.where(detected, as_complex(low + high)[:, None] / 2 + tight * moved, centres)
+    centres = np.where(detected, middles + tight * moved, centres)
     sides = np.where(detected, tight * sizes, sides)
     if stray:
         is_stray = rng.random(shape) < stray

@@ -7,7 +7,7 @@ import numpy as np
 
 from facepin.derived import eye_openings
 from facepin.errors import OptionError
-from facepin.geometry import Array, Floats, as_pairs
+from facepin.geometry import Array, Floats, as_pairs, tight_box
 from facepin.schemes import HasScheme, Scheme
 from facepin_trainer.augment.crop_cache import CropCache
 from facepin_trainer.augment.shape_space import learn_shape_space, mirrored
@@ -43,10 +43,9 @@ class TrainingData(HasScheme):
         """For faces, the median x, y and side of the box around the points, in box units."""
         if not self.has_face_scheme:
             return None
-        points = as_pairs(self.training.shapes)
-        low, high = np.fmin.reduce(points, axis=1), np.fmax.reduce(points, axis=1)
-        x, y = np.nanmedian((low + high) / 2, axis=0).tolist()
-        return x, y, float(np.nanmedian(np.sqrt((high - low).prod(axis=1))))
+        centres, sides = tight_box(self.training.shapes)
+        x, y, side = np.nanmedian([centres.real, centres.imag, sides], axis=1).tolist()
+        return x, y, side
 
 
 def emphasis_of(dataset: Dataset, names: Collection[str], shut_eyes: bool) -> Array:

@@ -34,13 +34,13 @@ class Batch:
 
     def starts(self, cascade: Cascade) -> Array:
         """The model's own start shapes."""
-        guesses = cascade.guess(self.views.image, self.placed.transforms)
-        shapes = guesses[:, : cascade.model.mean_shape.size].copy().view(np.complex64)
+        predictions = cascade.predict(self.views.image, self.placed.transforms)
+        shapes = as_complex(cascade.output(predictions, "shape"))
         return np.broadcast_to(shapes, (len(self.truth), shapes.shape[1])).copy()
 
     def fit(self, cascade: Cascade, starts: Array, stage_count: int) -> Array:
-        guesses = as_pairs(starts).reshape(len(starts), -1)
-        fit = cascade.run(self.views.image, self.placed.transforms, guesses, stage_count)
+        predictions = cascade.as_predictions(as_pairs(starts))
+        fit = cascade.run(self.views.image, self.placed.transforms, predictions, stage_count)
         return self.placed.in_units(as_complex(fit.landmarks))
 
     def inspect(self, cascade: Cascade, stage: Stage, shapes: Array) -> Inspection:

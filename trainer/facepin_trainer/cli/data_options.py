@@ -105,7 +105,7 @@ def add_effort_argument(parser: ArgumentParser) -> None:
 def read_options(args: Namespace, *, held_out: bool = False) -> "ReadOptions":
     from facepin_trainer.datasets import ReadOptions
 
-    flags = dict(vars(args), held_out=held_out)
+    flags = vars(args) | {"held_out": held_out}
     flags["tps_curves"] = args.tps_curves or bool(args.curve_points)
     return ReadOptions(**{option.name: flags[option.name] for option in fields(ReadOptions)})
 

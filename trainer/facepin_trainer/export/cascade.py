@@ -1,7 +1,8 @@
 """One fit as ONNX operators: the crop, the network, the trees and the score.
 
-It follows `facepin.engine.cascade`, for one face: onnxruntime is quickest on small tensors of fixed
-size. Points are columns, (2, points), and a turn is a 2 x 2 matrix.
+It follows `facepin.engine.cascade`. It fits one face at a time, because onnxruntime is quickest on
+small tensors of fixed size. Points are columns, (2, points). A `turn` is a 2 x 2 matrix that
+rotates and scales.
 """
 
 from collections.abc import Sequence
@@ -9,16 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facepin.engine.features import CONTRAST, LOCAL_CONTRAST, NOISE_VARIANCE
-from facepin.engine.network_graph import graph_of
+from facepin.engine.onnx import graph_of
 from facepin.engine.packing import pack
+from facepin.engine.sampling import CONTRAST, LOCAL_CONTRAST
 from facepin.geometry import Array
-from facepin.model.arrays import NETWORK_CONFIDENCE, Model, Stage
-from facepin.schemes import mirror_order
+from facepin.model.arrays import Model, Stage
+from facepin.model.network import NOISE_VARIANCE, Network
 from facepin_trainer.export.graph import FLOAT, INT32, Graph, Operand, Tensor
 from facepin_trainer.export.transforms import as_transforms, squared_side
 
-# Each operator costs as much as testing a thousand nodes, so a tree's top levels test them all.
+# Starting an operator costs as much as testing a thousand nodes. So every node in a tree's top
+# levels is tested in one step, and a table then gives the node that the tree has reached.
 _LEVELS_AT_ONCE = 4
 
 
@@ -39,9 +41,9 @@ class Fit(NamedTuple):
     landmarks: Tensor
     """In pixels."""
     score: Tensor
-    oddness: Tensor
-    settled: Tensor
-    """The transform that the landmarks themselves suggest."""
+    box_mismatch: Tensor
+    refit_transform: Tensor
+    """The box transform that the landmarks imply, from which a retry starts."""
     transform: Tensor
 
 
@@ -76,33 +78,40 @@ class Cascade:
         extent = self.graph.ReduceL1(transform.columns(0, 1))
         return self._place(transform, extent * (0.5 + self.model.reach))
 
-    def guess(self, place: Place, large: bool = False, both_ways: bool = False) -> Tensor:
-        """A network's row, or the mean shape. `both_ways` averages in the mirror image's."""
-        graph, points = self.graph, self._points
+    def predict(self, place: Place, large: bool = False, both_ways: bool = False) -> Tensor:
+        """A start network's outputs as one row, or else the mean shape. `output` takes it apart."""
         network = self.model.large_network if large else self.model.network
         if network is None:
-            return graph.tensor(self.model.mean_shape.reshape(1, -1))
-        # Each value of a crop is the sum of two pixels on its cell's diagonal.
-        size, signs = network.size, [(1, 1), (-1, 1)][: 1 + both_ways]
-        cells = np.indices((size, size))[::-1].reshape(2, -1) - size / 2
-        taps = [(cells + tap) * np.c_[list(sign)] for tap in (0.25, 0.75) for sign in signs]
-        pixels = self._read(place, np.hstack(taps) * network.span / size)
-        sums = graph.ReduceSum(pixels.reshape(2, len(signs), 1, size, size), [0], keepdims=0)
-        crops = graph.InstanceNormalization(sums, [1.0], [0.0], epsilon=4 * NOISE_VARIANCE)
-        rows = graph.call(graph_of(network), crops)
+            return self.graph.tensor(self.model.mean_shape.reshape(-1))
         if not both_ways:
-            return rows
-        order = mirror_order(self.model.card.mirror_pairs, points)
-        columns = np.arange(3 * points + NETWORK_CONFIDENCE)
-        columns[: 3 * points] = np.append(2 * order[:, None] + (0, 1), 2 * points + order)
-        flips = np.ones(len(columns))
-        flips[: 2 * points : 2] = -1
-        return (rows[[0]] + graph.Gather(rows[[1]], columns, axis=1) * flips) * 0.5
+            return self.run_network(network, place)[0]
+        rows, (columns, signs) = self.run_network(network, place, (1, -1)), network.mirror_map()
+        return (rows[0] + rows[1][columns] * signs) * 0.5
 
-    def run(self, place: Place, guess: Tensor, large: bool = False) -> Fit:
-        """The trees, from `guess`. A model without a confidence head scores NaN."""
+    def output(self, predictions: Tensor, name: str) -> Tensor:
+        """A start network's output by name, with points as columns; 0 if the model lacks it."""
+        network = self.model.network
+        if network and name in network.columns:
+            return self.graph.Gather(predictions, network.columns[name].T, axis=-1)
+        return self.graph.tensor(self._mean if name == "shape" else 0.0)
+
+    def run_network(self, network: Network, place: Place, signs: Sequence[int] = (1,)) -> Tensor:
+        """A row of outputs for each of `signs`: 1 for the crop, and -1 for its mirror image."""
+        graph, crop = self.graph, network.crop
+        assert crop
+        size = crop.height, crop.width
+        # Each value of a crop is the sum of two pixels on its cell's diagonal.
+        cells = (np.indices(size).reshape(2, -1) - np.c_[list(size)] / 2)[::-1]
+        taps = [(cells + tap) * [[sign], [1]] for tap in (0.25, 0.75) for sign in signs]
+        pixels = self._read(place, np.hstack(taps) * crop.span / crop.width)
+        sums = graph.ReduceSum(pixels.reshape(2, len(signs), 1, *size), [0], keepdims=0)
+        crops = graph.InstanceNormalization(sums, [1.0], [0.0], epsilon=4 * NOISE_VARIANCE)
+        return graph.call(graph_of(network), crops).reshape(len(signs), -1)
+
+    def run(self, place: Place, prediction: Tensor, large: bool = False) -> Fit:
+        """Runs the trees from the predicted shape. A model without a confidence head scores NaN."""
         graph, model = self.graph, self.model
-        start = graph.Transpose(guess.columns(0, 2 * self._points).reshape(-1, 2))
+        start = self.output(prediction, "shape")
         shapes = [
             graph.Gemm(move[:, :2], start, move[:, 2:]) for move in as_transforms(model.starts)
         ]
@@ -118,11 +127,15 @@ class Cascade:
                 shapes[attempt] = graph.Gemm(turn, step, shape)
         shape = self._merge(shapes)
         landmarks = graph.Gemm(place.turn, shape, place.centre)
-        settled = self._settle(landmarks)
-        move = graph.ReduceSumSquare((settled - place.transform) * [0.5, 0.5, 1], keepdims=0)
-        oddness = graph.Min(move / squared_side(place.transform), 1.0)
+        refit_transform = self._implied_transform(landmarks)
+        move = graph.ReduceSumSquare(
+            (refit_transform - place.transform) * [0.5, 0.5, 1], keepdims=0
+        )
+        box_mismatch = graph.Min(move / squared_side(place.transform), 1.0)
         if (head := model.confidence_head) is None:
-            return Fit(landmarks, graph.tensor(np.nan), oddness, settled, place.transform)
+            return Fit(
+                landmarks, graph.tensor(np.nan), box_mismatch, refit_transform, place.transform
+            )
 
         turn = self._similarity(shape)
         squares = [
@@ -130,22 +143,20 @@ class Cascade:
             self._spread(shape - turn @ self._mean) / (squared_side(turn) + 1e-9),
             self._spread(shape - start),
         ]
-        # The network of a model in format 1 has no confidence: zeros stand in for it.
-        padded = graph.Concat(guess, np.zeros((1, self._points + NETWORK_CONFIDENCE)), axis=1)
         features = [
             self._outputs(head, head.basis, place, shape, turn),
             *(graph.Log(square + 1e-7) for square in squares),
-            padded.columns(3 * self._points, 3 * self._points + NETWORK_CONFIDENCE),
-            oddness,
-            graph.Log(oddness + 1e-3),
+            *(self.output(prediction, name) for name in ("is_good", "log_error")),
+            box_mismatch,
+            graph.Log(box_mismatch + 1e-3),
         ]
         weights = model.calibration[int(large)]
         row = graph.Concat(*(feature.reshape(-1) for feature in features), axis=0)
         score = graph.Sigmoid(row @ weights[:-1] + weights[-1])
-        return Fit(landmarks, score, oddness, settled, place.transform)
+        return Fit(landmarks, score, box_mismatch, refit_transform, place.transform)
 
     def fit(self, place: Place, large: bool = False, both_ways: bool = False) -> Fit:
-        return self.run(place, self.guess(place, large, both_ways), large)
+        return self.run(place, self.predict(place, large, both_ways), large)
 
     def _place(self, transform: Tensor, half: Tensor) -> Place:
         graph, centre = self.graph, transform.columns(2, 3)
@@ -158,7 +169,7 @@ class Cascade:
     def _read(self, place: Place, spots: Operand) -> Tensor:
         """The grey values nearest to `spots`, which are in box units."""
         graph = self.graph
-        # Limits on whole numbers hold for any spot, even one that is NaN.
+        # Clamping after the cast to integers also keeps a spot that is NaN inside the image.
         whole = graph.Gemm(place.turn, spots, place.rounding).to(INT32)
         inside = graph.Min(graph.Max(whole, place.low), place.high)
         return graph.GatherElements(self._pixels, self._strides @ inside).to(FLOAT)
@@ -187,9 +198,9 @@ class Cascade:
         return graph.Gemm(sums, basis * (np.arange(width) < width - 1)[:, None], basis[-1])
 
     def _normalise(self, values: Tensor, probes: int, group: int) -> Tensor:
-        """The engine's levels less 128, which no difference of two of them notices."""
+        """The engine's normalised levels minus 128. Trees only use differences, so that cancels."""
         graph, groups = self.graph, probes // group
-        # Centred, and `group` times too large, so that they stay whole and exact.
+        # The centred values are left `group` times too large, so that they are exact integers.
         centred = values.reshape(groups, group) @ (group * np.eye(group) - 1)
         squares, unit = graph.ReduceSumSquare(centred, axes=[1]), 1 / (group * CONTRAST**2)
         face_share = np.full((1, groups), (1 - LOCAL_CONTRAST) * unit / groups)
@@ -221,7 +232,7 @@ class Cascade:
         return reached
 
     def _merge(self, shapes: Sequence[Tensor]) -> Tensor:
-        """Their mean, less the two extremes of each coordinate where there are three."""
+        """The mean of the shapes. Of three or more, each coordinate's extremes are left out."""
         graph = self.graph
         if len(shapes) < 3:
             return graph.Mean(*shapes) if len(shapes) > 1 else shapes[0]
@@ -229,11 +240,11 @@ class Cascade:
         return trimmed / float(len(shapes) - 2)
 
     def _spread(self, gaps: Tensor) -> Tensor:
-        """Their mean square, apart from any shift."""
+        """The mean square of the gaps, after their mean has been subtracted."""
         centred = gaps - self.graph.ReduceMean(gaps, axes=[1])
         return self.graph.ReduceSumSquare(centred, keepdims=0) / float(self._points)
 
-    def _settle(self, landmarks: Tensor) -> Tensor:
+    def _implied_transform(self, landmarks: Tensor) -> Tensor:
         """As `facepin.engine.transforms.fit_transform`."""
         graph, turn = self.graph, self._similarity(landmarks)
         if side := self._tight_box[2]:

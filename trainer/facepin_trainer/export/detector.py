@@ -12,6 +12,7 @@ from onnx import ModelProto
 from facepin.detection import DEFAULT_THRESHOLD, Detector, two_stage
 from facepin.detection.suppression import MUCH_LARGER, SAME_FACE_OVERLAP
 from facepin.detection.two_stage import BLANK, CELL, CROP_SIZE, TwoStage
+from facepin.engine.onnx import graph_of
 from facepin.errors import ModelError
 from facepin.geometry import Array
 from facepin_trainer.export.graph import FLOAT, IMAGE, INT32, INT64, UINT8, Graph, Tensor
@@ -22,7 +23,7 @@ _BLANK = np.uint8(BLANK)
 
 class _Pyramid(NamedTuple):
     pixels: Tensor
-    """Every level's, end to end, each with a blank border: one before it and two after."""
+    """All levels, end to end. Each has a blank border, one pixel wide before it and two after."""
     starts: Tensor
     sizes: Tensor
     """(levels, 2): width and height, with the border."""
@@ -30,7 +31,7 @@ class _Pyramid(NamedTuple):
     """The side of each level's pixels, in those of the image."""
 
 
-class _Look(NamedTuple):
+class _Refinement(NamedTuple):
     logits: Tensor
     frames: Tensor
     widths: Tensor
@@ -43,10 +44,10 @@ def detector_graph(detector: Detector) -> ModelProto:
         raise ModelError(f"{detector.name} is YuNet, which is an ONNX file already")
     image, header = graph.input("image", IMAGE), search.header
     pyramid, frames, logits = _propose(graph, search, image)
-    first = _look(graph, search, pyramid, frames[_distinct(graph, frames, logits)])
+    first = _refine(graph, search, pyramid, frames[_distinct(graph, frames, logits)])
     kept = _where(first.logits >= header.least_first_look)
     kept = kept[_distinct(graph, first.frames[kept], first.logits[kept])]
-    second = _look(graph, search, pyramid, first.frames[kept])
+    second = _refine(graph, search, pyramid, first.frames[kept])
 
     first_weight, second_weight, intercept = header.calibration
     logits = first.logits[kept] * first_weight + second.logits * second_weight + intercept
@@ -120,38 +121,44 @@ def _propose_in_level(
     sides = graph.Shape(level)
     whole_cells = graph.Max((sides + (CELL - 1)) / CELL * CELL, two_stage.LEAST_PADDED_SIDE)
     padded = graph.Pad(level, graph.Concat([0, 0], whole_cells - sides, axis=0), _BLANK)
-    cells = graph.call(search.graphs["proposer"].tobytes(), graph.Unsqueeze(padded, [0]))[0]
-    likely = graph.Transpose(graph.NonZero(cells[0] >= search.header.least_proposal))
+    network = search.proposer.network
+    cells, at = graph.call(graph_of(network), graph.Unsqueeze(padded, [0]))[0], network.columns
+    likely = graph.Transpose(graph.NonZero(cells[at["logit"]] >= search.header.least_proposal))
     first_centre = [[two_stage.CELL_CENTRE.real], [two_stage.CELL_CENTRE.imag]]
 
     def propose(cell: Tensor) -> list[Tensor]:
         answer = graph.Gather(graph.Gather(cells, cell[0], axis=1), cell[1], axis=1)
         centre = (cell[[[1], [0]]] * CELL).to(FLOAT) + first_centre
         anchor = graph.Concat(np.eye(2) * two_stage.PROPOSED_HEIGHT, centre, axis=1) * scale
-        return [_answered(graph, anchor, answer), answer[0]]
+        return [_moved(graph, anchor, answer[at["move"]]), answer[at["logit"]]]
 
     frames, logits = graph.map(propose, likely, rows=[(2, 3), ()])
     return frames, logits
 
 
-def _look(graph: Graph, search: TwoStage, pyramid: _Pyramid, frames: Tensor) -> _Look:
-    def look(frame: Tensor) -> _Look:
-        answer = graph.call(search.graphs["refiner"].tobytes(), _crop(graph, pyramid, frame))[0]
-        points = graph.Concat(answer[np.arange(6, 16).reshape(5, 2)], np.ones((5, 1)), axis=1)
-        placed = graph.Gemm(points, frame, transB=1)
-        return _Look(answer[0], _answered(graph, frame, answer), graph.Exp(answer[[5]]), placed)
+def _refine(graph: Graph, search: TwoStage, pyramid: _Pyramid, frames: Tensor) -> _Refinement:
+    network = search.refiner.network
+    at = network.columns
 
-    return _Look(*graph.map(look, frames, rows=[(), (2, 3), (1,), (5, 2)]))
+    def refine(frame: Tensor) -> _Refinement:
+        row = graph.call(graph_of(network), _crop(graph, pyramid, frame)).reshape(-1)
+        points = graph.Gemm(
+            graph.Concat(row[at["points"]], np.ones((5, 1)), axis=1), frame, transB=1
+        )
+        width = graph.Exp(row[[at["log_aspect"]]])
+        return _Refinement(row[at["logit"]], _moved(graph, frame, row[at["move"]]), width, points)
+
+    return _Refinement(*graph.map(refine, frames, rows=[(), (2, 3), (1,), (5, 2)]))
 
 
 def _crop(graph: Graph, pyramid: _Pyramid, frame: Tensor) -> Tensor:
-    """Interpolated from the coarsest level that has a pixel for each of the crop's."""
+    """Interpolates a crop from the coarsest level that has a pixel for each of the crop's."""
     step = two_stage.CROP_SPAN / CROP_SIZE
     is_fine = pyramid.scales <= graph.Sqrt(squared_side(frame)) * step
     level = graph.Max(graph.ReduceSum(is_fine.to(INT64), keepdims=0) - 1, 0)
     size, frame = pyramid.sizes[level].reshape(2, 1), frame / pyramid.scales[level]
     cells = np.indices((CROP_SIZE, CROP_SIZE))[::-1].reshape(2, -1) - (CROP_SIZE - 1) / 2
-    # Half a pixel back to the pixels' centres, and one on for the border.
+    # Subtracting 0.5 refers to the pixels' centres, and adding 1 skips the border: 0.5 in all.
     spots = graph.Gemm(frame.columns(0, 2), cells * step, frame.columns(2, 3) + 0.5)
     spots = graph.Min(graph.Max(spots, 0.0), size.to(FLOAT) - 2.0)
     whole, width = spots.to(INT32), size[0]
@@ -169,11 +176,12 @@ def _crop(graph: Graph, pyramid: _Pyramid, frame: Tensor) -> Tensor:
     return (above + (below - above) * shares[1] + 0.5).to(UINT8).reshape(1, CROP_SIZE, CROP_SIZE)
 
 
-def _answered(graph: Graph, frame: Tensor, answer: Tensor) -> Tensor:
-    """The frame that a network's answer describes, relative to `frame`."""
-    roll = answer[4]
+def _moved(graph: Graph, frame: Tensor, move: Tensor) -> Tensor:
+    """Applies a network's output `move` to a frame."""
+    x, y, log_scale, roll = (move[[[index]]] for index in range(4))
     turn = graph.Cos(roll) * np.eye(2) + graph.Sin(roll) * [[0.0, -1.0], [1.0, 0.0]]
-    return moved(frame, graph.Concat(turn * graph.Exp(answer[3]), answer[[[1], [2]]], axis=1))
+    shift = graph.Concat(x, y, axis=0)
+    return moved(frame, graph.Concat(turn * graph.Exp(log_scale), shift, axis=1))
 
 
 def _distinct(graph: Graph, frames: Tensor, logits: Tensor) -> Tensor:
@@ -217,7 +225,7 @@ def _best_of_overlapping(graph: Graph, boxes: Tensor, scores: Tensor, overlap: f
 
 
 def _columns(rows: Tensor, count: int) -> list[Tensor]:
-    """Along the last axis. There may be no rows, which some runtimes' MatMul refuses."""
+    """Splits the last axis. Unlike MatMul, Gather accepts zero rows in every runtime."""
     return [rows.graph.Gather(rows, column, axis=-1) for column in range(count)]
 
 

@@ -106,8 +106,8 @@ class Graph:
             home.known[key] = Tensor(self, next(self._names))
             home.constants.append(numpy_helper.from_array(array, home.known[key].name))
         if key not in scope.known:
-            # onnxruntime prepares weights once only where they belong to the subgraph that uses
-            # them. It folds this into such a copy, while the file holds just one.
+            # onnxruntime only pre-packs weights that belong to the subgraph that uses them. It
+            # folds this Reshape into such a local copy on loading, so the file still holds one.
             scope.known[key] = root.known[key].reshape(*array.shape)
         return scope.known[key]
 

@@ -34,7 +34,8 @@ def landmarks_graph(aligner: Aligner, effort: Effort) -> ModelProto:
             fit = (retrier or cascade).fit(cascade.place_box(low, high))
             return [graph.Transpose(fit.landmarks), fit.score]
 
-        # A graph cannot refuse a box, and callers pad their batches with empty ones.
+        # A graph cannot raise an error, and callers pad their batches with empty boxes. So an
+        # unusable box gives NaN landmarks and a score of 0.
         nothing = [graph.tensor(np.full(model.mean_shape.shape, np.nan)), graph.tensor(0.0)]
         return graph.branch(is_sound, fitted, lambda: nothing)
 

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from facepin.engine.cascade import Cascade
-from facepin.engine.kernels import LOG_ODDNESS, ODDNESS
+from facepin.engine.kernels import BOX_MISMATCH, LOG_BOX_MISMATCH
 from facepin.engine.retries import Retrier
 from facepin.engine.transforms import BOTTOM, TOP, Y
 from facepin.geometry import Array, Floats, as_complex, as_pairs
@@ -33,11 +33,11 @@ _HIDDEN_POINT_WEIGHT = 0.1
 def add_scores(
     model: Model, data: TrainingData, settings: Settings, retries: Retries | None
 ) -> Model:
-    """Adds the confidence head, and then `retries`, which go by its score."""
+    """Adds the confidence head, and then `retries`, which depend on its score."""
     scoring = head_settings(
         settings, trees=settings.judge_trees, occlusion=0.1 if settings.search else 0.4
     )
-    if model.network:  # It has a confidence of its own, so half the probes will do.
+    if model.network:  # The network predicts a confidence too, so half the probes suffice.
         scoring = scoring.model_copy(update={"groups": -(-len(model.mean_shape) // 2)})
     model = replace(_add_confidence(model, data, scoring), retries=retries)
     if retries and model.large_network:
@@ -71,8 +71,10 @@ def _add_confidence(model: Model, data: TrainingData, settings: Settings) -> Mod
             settings.good_error,
         )
         features = fit.reports[:, :SCORE_FEATURES]
-        if settings.search:  # A refit's box is never odd, whether or not it holds the object.
-            features[:, [ODDNESS, LOG_ODDNESS]] = 0
+        if settings.search:
+            # A search ends with a fit that agrees with its box, whether or not it found the object,
+            # so these features must get no weight.
+            features[:, [BOX_MISMATCH, LOG_BOX_MISMATCH]] = 0
         return np.column_stack([features, errors])
 
     weights = _calibrate(cascade, data, settings, observe)
@@ -110,7 +112,7 @@ def _calibrate_retries(
 
 def add_point_scores(model: Model, data: TrainingData, settings: Settings) -> Model:
     points = len(model.mean_shape)
-    # A corpus has covers of its own, which are more like real ones than plain blobs are.
+    # A synthetic corpus already has occluders, which are more realistic than the augmenter's blobs.
     occlusion = 0.0 if data.training.is_synthetic.all() else 0.7
     trees = settings.point_judge_trees * points
     settings = head_settings(settings, trees=trees, groups=0, occlusion=occlusion)
@@ -130,14 +132,15 @@ def add_point_scores(model: Model, data: TrainingData, settings: Settings) -> Mo
     cascade = Cascade(add_head(model, plan, augmenter, _with_hard_negatives))
     head = cascade.model.point_head
     assert head is not None
-    # A part of the rows is enough, if the step between them comes to every point in turn.
+    # Every seventh row or so is enough. The step shares no factor with the number of points, so
+    # that all points are sampled equally.
     step = next(step for step in itertools.count(7) if math.gcd(step, points) == 1)
 
     def observe(batch: Batch) -> Array:
         fit = cascade.fit(batch.views.image, batch.placed.transforms)
         shapes = batch.placed.in_units(as_complex(fit.landmarks))
         outputs = batch.inspect(cascade, head, shapes).outputs
-        visible = fit.guesses[:, 2 * points : 3 * points] if model.network else 0 * outputs
+        visible = cascade.output(fit.predictions, "visible") if model.network else 0 * outputs
         return np.dstack([outputs, visible, errors_of(batch, shapes)]).reshape(-1, 3)[::step]
 
     occlusion = min(settings.occlusion, 0.2) if model.network else settings.occlusion
@@ -164,7 +167,7 @@ def _point_errors(batch: Batch, shapes: Array, scheme: Scheme | None, good_error
 
 
 def _fit_errors(batch: Batch, shapes: Array, scheme: Scheme | None, good_error: float) -> Array:
-    """The mean of those. Hidden points count little, since even their labels are guesses."""
+    """Each fit's mean point error. Hidden points count little, since their labels are guesses."""
     errors = _point_errors(batch, shapes, scheme, good_error)
     is_hidden = batch.views.hidden[batch.placed.views] > 0.5
     weights = np.where(is_hidden, _HIDDEN_POINT_WEIGHT, 1) * ~np.isnan(errors)
@@ -181,7 +184,8 @@ def _with_hard_negatives(
     degrees = rng.normal(0, settings.rotation, count)
     degrees = np.where(kind < 0.08, rng.normal(0, 40, count), degrees)
     degrees = np.where(kind < 0.05, rng.uniform(70, 290, count), degrees)
-    if settings.search:  # It will meet the object from every side, and most alike end for end.
+    if settings.search:
+        # A search meets the object at every angle, and a half turn is the easiest to mistake.
         turned = np.where(kind < 0.2, rng.uniform(30, 330, count), degrees + 180)
         degrees = np.where((kind > 0.08) & (kind < 0.32), turned, degrees)
     views = augmenter.draw(rng, images, mirror, degrees, blank=kind > 0.96)
@@ -196,7 +200,10 @@ def _with_hard_negatives(
 def _calibrate(
     cascade: Cascade, data: TrainingData, settings: Settings, observe: Callable[[Batch], Array]
 ) -> Floats:
-    """Logistic regression on held-out images. A row is features, then an error: good below 1."""
+    """Fits a logistic regression on held-out images, and returns its weights and its intercept.
+
+    Each row from `observe` holds the features and then an error, which is good if it is below 1.
+    """
     augmenter = Augmenter(data.unseen, data.mirror_order, settings, margin=0.15)
     views = min(_CALIBRATION_VIEWS, 200 * len(data.unseen.shapes))
     seed = [settings.seed, 5]

@@ -30,11 +30,11 @@ class HeadPlan(NamedTuple):
     radius: float
     """How far probes lie from their landmark, in box sides."""
     focus: Callable[[Array], Array]
-    """From each group's landmark to the two outputs that its trees split on."""
+    """Maps the landmark of each group of probes to the two outputs that its trees split on."""
     targets: Callable[[Batch, Array], Array]
-    """From a batch and its fitted shapes to (samples, outputs); NaN where unknown."""
+    """Maps a batch and its fitted shapes to labels (samples, outputs), with NaN where unknown."""
     landmarks: Array | None = None
-    """Those that probes may follow; by default all."""
+    """The landmarks that probes may follow; by default all."""
 
 
 def head_settings(settings: Settings, **changes: object) -> Settings:

@@ -24,7 +24,7 @@ def add_pupils(model: Model, cache: CropCache, settings: Settings) -> Model:
     cache = cache.subset(np.flatnonzero(can_be_seen & ~np.isnan(cache.pupils).any(axis=1)))
     if not len(cache.shapes):
         return model
-    # As two more points, the pupils follow every change to a view.
+    # The pupils are appended as two more landmarks, so that augmentation moves them with the rest.
     cache = replace(
         cache,
         shapes=np.hstack([cache.shapes, cache.pupils]),

@@ -33,7 +33,14 @@ _BACKGROUND_CROPS, _BACKGROUND_RESOLUTION = 600, 128
 
 def face_retries(settings: Settings) -> Retries:
     starts = as_pairs(np.array([_FACE_SCALES, _FACE_SHIFTS]).T).reshape(-1, 4)
-    return Retries(starts, sure=settings.retry_below, odd=0.16, plausible=0.6, keep=2, refits=1)
+    return Retries(
+        starts,
+        min_score=settings.retry_below,
+        max_box_mismatch=0.16,
+        search_below=0.6,
+        keep=2,
+        refits=1,
+    )
 
 
 def needs_search(dataset: Dataset) -> bool:
@@ -100,7 +107,7 @@ def search_grid(dataset: Dataset, frames: tuple[Array, Array]) -> Retries:
             break
         spacing *= 1.2
     starts = as_pairs(np.array(moves)).reshape(-1, 4)
-    return Retries(starts, 0.5, 1.0, 0.5, keep=min(12, len(starts)), refits=2, roams=True)
+    return Retries(starts, 0.5, 1.0, 0.5, keep=min(12, len(starts)), refits=2, searches_box=True)
 
 
 def load_background(

@@ -15,7 +15,8 @@ from facepin.detection.two_stage import (
     PROPOSED_HEIGHT,
     REFINEMENT_OUTPUTS,
 )
-from facepin.geometry import Array, Floats, Pixels, as_pairs
+from facepin.geometry import Array, Pixels, as_pairs
+from facepin.model.network import record_type
 from facepin_trainer.bundled.detector.canvases import Canvases
 from facepin_trainer.bundled.detector.regions import MAX_ROLL, Pictures, regions
 
@@ -41,8 +42,8 @@ class TrainingPool:
 
 class Batch(NamedTuple):
     pictures: Pixels
-    answers: Floats
-    """The targets, with the outputs on the last axis. A logit's is 0 or 1, and NaN adds no loss."""
+    answers: Array
+    """The targets, with a field for each output. A logit's is 0 or 1, and NaN adds no loss."""
 
 
 class Examples:
@@ -57,13 +58,13 @@ class Examples:
         self._annotations = self._annotations[
             np.argsort(self._annotations["picture"], kind="stable")
         ]
-        self.mistake_scores = pool.negatives["score"].copy()
-        self.weigh_mistakes()
+        self.negative_scores = pool.negatives["score"].copy()
+        self.weigh_negatives()
 
-    def weigh_mistakes(self) -> None:
-        """Resets the negatives' sampling weights from `mistake_scores`, to favour hard ones."""
+    def weigh_negatives(self) -> None:
+        """Resets the negatives' sampling weights from `negative_scores`, to favour hard ones."""
         self._mistake_cdf = np.cumsum(
-            self.mistake_scores.clip(_MIN_WEIGHT, _MAX_WEIGHT), dtype=float
+            self.negative_scores.clip(_MIN_WEIGHT, _MAX_WEIGHT), dtype=float
         )
 
     def for_proposer(self, rng: Generator, count: int) -> Batch:
@@ -97,8 +98,8 @@ class Examples:
         is_shown = is_patch | (np.arange(4) == 0)
         self._degrade(rng, canvases, np.nonzero(is_shown)[0], frames[is_shown])
 
-        answers = np.full((count, _CELLS, _CELLS, PROPOSAL_OUTPUTS), np.nan, np.float32)
-        answers[..., 0] = 0
+        answers = np.full((count, _CELLS, _CELLS), np.nan, record_type(PROPOSAL_OUTPUTS))
+        answers["logit"] = 0
         _ignore_cells(answers, *self._annotations_on(scenes, frames[:, 0], stretches))
         _mark_faces(answers, np.nonzero(is_face)[0], frames[is_face])
         photos = canvases.photograph(edges=(CELL * _CELLS / 2 - 12, CELL * _CELLS / 2))
@@ -134,12 +135,12 @@ class Examples:
         points = shown["points"].real * stretches[:, None] + 1j * shown["points"].imag
         points = np.where(stretches[:, None] < 0, points[:, _MIRROR_ORDER], points)
         points = shifts[:, None] + np.exp(turns)[:, None] * points
-        answers = np.empty((count, REFINEMENT_OUTPUTS), np.float32)
-        answers[:, 0] = is_face
-        answers[:, 1:5] = as_pairs(np.column_stack([shifts, turns])).reshape(count, 4)
-        answers[:, 5] = np.log(shown["width"] * abs(stretches))
-        answers[:, 6:] = as_pairs(points).reshape(count, 10)
-        answers[~is_face, 1:], negatives[is_face] = np.nan, -1
+        answers = np.empty(count, record_type(REFINEMENT_OUTPUTS))
+        answers["move"] = as_pairs(np.column_stack([shifts, turns])).reshape(count, 4)
+        answers["log_aspect"] = np.log(shown["width"] * abs(stretches))
+        answers["points"] = as_pairs(points)
+        answers[~is_face], negatives[is_face] = np.nan, -1
+        answers["logit"] = is_face
         return Batch(canvases.photograph(edges=(9, CROP_SIZE / 2)), answers), negatives
 
     def _portraits(self, rng: Generator, count: int) -> Array:
@@ -220,17 +221,17 @@ def _from_cells(frames: Array) -> tuple[Array, Array]:
     return offsets, np.maximum(abs(offsets.real), abs(offsets.imag))
 
 
-def _ignore_cells(answers: Floats, canvases: Array, frames: Array) -> None:
+def _ignore_cells(answers: Array, canvases: Array, frames: Array) -> None:
     """Takes the cells near these frames out of the classification loss."""
     heights = abs(frames[:, 1])
     findable = (heights > 0.6 * _HEIGHTS[0]) & (heights < 1.7 * _HEIGHTS[1])
     findable &= abs(np.angle(frames[:, 1])) < MAX_ROLL
     reach = np.maximum(0.9 * CELL, 0.5 * heights[findable])[:, None, None]
     faces, rows, columns = np.nonzero(_from_cells(frames[findable])[1] <= reach)
-    answers[canvases[findable][faces], rows, columns, 0] = np.nan
+    answers["logit"][canvases[findable][faces], rows, columns] = np.nan
 
 
-def _mark_faces(answers: Floats, canvases: Array, frames: Array) -> None:
+def _mark_faces(answers: Array, canvases: Array, frames: Array) -> None:
     """Makes the nearest cell a positive. It and its neighbours also get the frame as a target."""
     _ignore_cells(answers, canvases, frames)
     offsets, distances = _from_cells(frames)
@@ -238,6 +239,6 @@ def _mark_faces(answers: Floats, canvases: Array, frames: Array) -> None:
     faces, rows, columns = np.nonzero(distances <= np.maximum(nearest, 0.8 * CELL))
     shifts = offsets[faces, rows, columns] / PROPOSED_HEIGHT
     changes = np.column_stack([shifts, np.log(frames[faces, 1] / PROPOSED_HEIGHT)])
-    answers[canvases[faces], rows, columns, 1:] = as_pairs(changes).reshape(-1, 4)
+    answers["move"][canvases[faces], rows, columns] = as_pairs(changes).reshape(-1, 4)
     faces, rows, columns = np.nonzero(distances <= nearest)
-    answers[canvases[faces], rows, columns, 0] = 1
+    answers["logit"][canvases[faces], rows, columns] = 1

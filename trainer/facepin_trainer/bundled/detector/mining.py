@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from facepin.detection.search import rescale
-from facepin.detection.two_stage import Look, TwoStage, distinct, probabilities, pyramid
-from facepin.geometry import Array, Pixels, as_matrix
+from facepin.detection.two_stage import Refinement, TwoStage, distinct, pyramid
+from facepin.geometry import Array, Pixels, as_matrix, sigmoid
 from facepin.imaging.resample import resample
 from facepin_trainer.bundled.detector.regions import PROFILE_WEIGHT, regions, shows_any
 
@@ -28,10 +28,10 @@ def label_scene(
 ) -> Array:
     """The faces that both models see in an RGB photo, and uncertain regions with a score of 0."""
     levels = pyramid(np.asarray(cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY), np.uint8))
-    first = detector.look(levels, detector.propose(levels, _MIN_PROPOSAL_LOGIT))
-    look = detector.look(levels, first.frames)
-    best = distinct(look.frames, look.logits)
-    found = _as_regions(index, look)[best]
+    first = detector.refine(levels, detector.propose(levels, _MIN_PROPOSAL_LOGIT))
+    refined = detector.refine(levels, first.frames)
+    best = distinct(refined.frames, refined.logits)
+    found = _as_regions(index, refined)[best]
     found = found[: _EXTRA_CHECKED + 3 * np.count_nonzero(found["score"] > 0.8)]
     found = found[found["score"] >= _MIN_CHECKED_SCORE]
     ours = found["score"]
@@ -39,7 +39,7 @@ def label_scene(
     # The higher one model's score is, the lower the other's may be.
     is_face = theirs >= np.interp(ours, (0.05, 0.3, 0.95, 0.99), (0.72, 0.62, 0.55, 0.33))
     is_ignored = (theirs > 0) | (ours >= 0.95)
-    between_eyes = abs((look.points[:, 1] - look.points[:, 0]) / look.frames[:, 1])[best]
+    between_eyes = abs((refined.points[:, 1] - refined.points[:, 0]) / refined.frames[:, 1])[best]
     weights = np.interp(between_eyes[: len(found)], (0.2, 0.3), (PROFILE_WEIGHT, 1))
     found["score"] = np.where(is_face, weights, 0)
     return np.asarray(found[is_face | is_ignored])
@@ -51,8 +51,12 @@ def label_crop(detector: TwoStage, index: int, crop: Pixels) -> Array:
     usual = np.array([[complex(centre.real * crop.shape[1], centre.imag * len(crop)), 0]])
     usual[0, 1] = height * len(crop)
     levels = pyramid(crop)
-    look = detector.look(levels, detector.look(levels, usual.astype(np.complex64)).frames)
-    return _as_regions(index, look) if shows_any(look.frames, usual)[0] else regions(index, usual)
+    refined = detector.refine(levels, detector.refine(levels, usual.astype(np.complex64)).frames)
+    return (
+        _as_regions(index, refined)
+        if shows_any(refined.frames, usual)[0]
+        else regions(index, usual)
+    )
 
 
 def mine_negatives(
@@ -68,11 +72,11 @@ def mine_negatives(
         scale = 0.5 ** rng.random()
         levels = pyramid(np.ascontiguousarray(np.rot90(rescale(scene, scale), turns)))
         proposed = detector.propose(levels, _MIN_PROPOSAL_LOGIT)[:_MAX_NEGATIVES]
-        look = detector.look(levels, proposed)
+        refined = detector.refine(levels, proposed)
         # Refinement runs twice at inference, so the frames that it outputs are negatives too.
-        is_face_like = look.logits > -3
-        frames = np.concatenate([proposed, look.frames[is_face_like]])
-        scores = probabilities(np.concatenate([look.logits, look.logits[is_face_like]]))
+        is_face_like = refined.logits > -3
+        frames = np.concatenate([proposed, refined.frames[is_face_like]])
+        scores = sigmoid(np.concatenate([refined.logits, refined.logits[is_face_like]]))
         frames[:, 0] -= complex(*levels[0].shape[::-1]) / 2
         frames *= 1j**turns / scale
         frames[:, 0] += complex(*scene.shape[::-1]) / 2
@@ -83,9 +87,9 @@ def mine_negatives(
     return np.concatenate(found)
 
 
-def _as_regions(index: int, look: Look) -> Array:
+def _as_regions(index: int, refined: Refinement) -> Array:
     """Leaves out the five points, since a network learns nothing from its own predictions."""
-    return regions(index, look.frames, probabilities(look.logits))
+    return regions(index, refined.frames, sigmoid(refined.logits))
 
 
 def _upright(photo: Pixels, centre: complex, axis: complex) -> Pixels:

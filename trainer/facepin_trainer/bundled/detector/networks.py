@@ -1,6 +1,6 @@
-"""The detector's two networks in PyTorch, and their training."""
+"""Trains the detector's two networks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,16 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from facepin.detection.two_stage import BLANK, PROPOSAL_OUTPUTS, REFINEMENT_OUTPUTS
-from facepin.geometry import Array, Pixels
-from facepin.threads import usable_cpus
-from facepin_trainer.bundled.detector import graphs
-from facepin_trainer.bundled.detector.examples import Batch, Examples
-from facepin_trainer.training.network.layers import LayerSize, as_array, stack
-from facepin_trainer.training.network.optimise import DEVICE, load_weights, optimise
-from facepin_trainer.training.network.quantise import Convolution, Head
+from facepin.detection.two_stage import PROPOSAL_OUTPUTS, REFINEMENT_OUTPUTS
+from facepin.geometry import Array
+from facepin.model.network import Network, Output
+from facepin_trainer.bundled.detector.examples import Examples
+from facepin_trainer.training.network.convnet import ConvNet, LayerSize, as_array
+from facepin_trainer.training.network.optimise import as_tensor, optimise
 
-# Few, wide layers on coarse maps: onnxruntime's time goes with the cells more than the weights.
 _PROPOSER = (
     (4, 4, 0, 16),
     (3, 2, 1, 32),
@@ -36,99 +33,84 @@ _REFINER = (
     (3, 1, 1, 96),
     (3, 1, 0, 128),
 )
-_CANVASES, _CROPS = 96, 256  # in a batch
+_CANVASES, _CROPS = 96, 256  # The batch sizes of the two networks.
 _STEPS_BETWEEN_WEIGHINGS = 20
-_GEOMETRY_SCALE = 0.15  # of the heads' outputs, so that all learn at one rate
+_GEOMETRY_SCALE = 0.15  # The typical spread of every output but the logit.
 
 
-class Lesson(NamedTuple):
+class RoundConfig(NamedTuple):
     """One network's part of one round of training."""
 
     samples: int
     seed: int
-    checkpoint: Path
-    start: Path | None
-    """The checkpoint of the round before."""
+    folder: Path
+    """Receives the network's checkpoint."""
+    previous: Path | None
+    """The folder of the round before, whose weights this round starts from."""
 
 
-class _Network(nn.Module):  # type: ignore[misc]
-    """Convolutions, and a linear head on each cell of the last."""
-
-    def __init__(self, sizes: Sequence[LayerSize], outputs: int) -> None:
-        super().__init__()
-        self.layers, self.head = stack(sizes), nn.Linear(sizes[-1][3], outputs)
-        for parameter in self.head.parameters():
-            nn.init.zeros_(parameter)
-        self.register_buffer("scales", torch.tensor([1] + [_GEOMETRY_SCALE] * (outputs - 1)))
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        """(pictures, rows, columns, outputs)."""
-        maps = self.layers(pictures[..., None].permute(0, 3, 1, 2))
-        with torch.autocast(DEVICE, enabled=False):
-            return self.head(maps.permute(0, 2, 3, 1).float()) * self.scales
-
-    def folded(self) -> tuple[list[Convolution], Head]:
-        head = self.head.weight * self.scales[:, None], self.head.bias * self.scales
-        return [layer.folded() for layer in self.layers], Head(*map(as_array, head))
-
-
-def train_proposer(examples: Examples, lesson: Lesson) -> Array:
-    """Returns the bytes of its ONNX graph."""
-    network = _network(_PROPOSER, PROPOSAL_OUTPUTS, lesson)
+def train_proposer(examples: Examples, config: RoundConfig) -> Network:
+    network = make_network(_PROPOSER, PROPOSAL_OUTPUTS, config.seed, standardise=False)
+    typical = examples.for_proposer(np.random.default_rng(config.seed), _CANVASES)
 
     def loss_at(step: int) -> Tensor:
-        batch = examples.for_proposer(np.random.default_rng([lesson.seed, 0, step]), _CANVASES)
-        answers = network((_tensor(batch.pictures) - BLANK) / graphs.GREY_UNIT)
-        return _loss(answers, batch, geometry_weight=2)
+        batch = examples.for_proposer(np.random.default_rng([config.seed, 0, step]), _CANVASES)
+        return _loss(network(as_tensor(batch.pictures)), batch.answers, geometry_weight=2)
 
-    optimise(network, loss_at, -(-lesson.samples // _CANVASES), lesson.checkpoint)
-    typical = examples.for_proposer(np.random.default_rng(lesson.seed), _CANVASES).pictures
-    return graphs.proposer_graph(*network.folded(), typical)
+    return _train(network, loss_at, "proposer.pt", config, typical.pictures)
 
 
-def train_refiner(examples: Examples, lesson: Lesson) -> Array:
-    """Returns the bytes of its ONNX graph."""
-    network = _network(_REFINER, REFINEMENT_OUTPUTS, lesson)
+def train_refiner(examples: Examples, config: RoundConfig) -> Network:
+    network = make_network(_REFINER, REFINEMENT_OUTPUTS, config.seed, standardise=True)
+    typical, _ = examples.for_refiner(np.random.default_rng(config.seed), _CROPS)
 
     def loss_at(step: int) -> Tensor:
-        rng = np.random.default_rng([lesson.seed, 1, step])
-        batch, mistakes = examples.for_refiner(rng, _CROPS)
-        answers = network(_standardised(batch.pictures)).flatten(1)
-        seen, scores = mistakes[mistakes >= 0], as_array(answers[:, 0].sigmoid())[mistakes >= 0]
-        examples.mistake_scores[seen] = (examples.mistake_scores[seen] + scores) / 2
+        batch, negatives = examples.for_refiner(
+            np.random.default_rng([config.seed, 1, step]), _CROPS
+        )
+        predicted = network(as_tensor(batch.pictures))
+        # Negatives that the network still mistakes for faces are drawn more often from now on.
+        seen, scores = negatives[negatives >= 0], as_array(predicted["logit"].sigmoid()).ravel()
+        examples.negative_scores[seen] = (
+            examples.negative_scores[seen] + scores[negatives >= 0]
+        ) / 2
         if step % _STEPS_BETWEEN_WEIGHINGS == 0:
-            examples.weigh_mistakes()
-        return _loss(answers, batch, geometry_weight=8)
+            examples.weigh_negatives()
+        return _loss(predicted, batch.answers[:, None, None], geometry_weight=8)
 
-    optimise(network, loss_at, -(-lesson.samples // _CROPS), lesson.checkpoint)
-    typical = examples.for_refiner(np.random.default_rng(lesson.seed), _CROPS)[0].pictures
-    return graphs.refiner_graph(*network.folded(), as_array(_standardised(typical)))
+    return _train(network, loss_at, "refiner.pt", config, typical.pictures)
 
 
-def _network(sizes: Sequence[LayerSize], outputs: int, lesson: Lesson) -> _Network:
-    torch.set_num_threads(usable_cpus())
-    torch.manual_seed(lesson.seed)
-    network: _Network = _Network(sizes, outputs).to(DEVICE)
-    if lesson.start:
-        load_weights(network, lesson.start)
-    return network
+def make_network(
+    sizes: Sequence[LayerSize], outputs: Sequence[Output], seed: int, standardise: bool
+) -> ConvNet:
+    torch.manual_seed(seed)
+    scales = {output.name: _GEOMETRY_SCALE for output in outputs if output.kind != "logit"}
+    return ConvNet(sizes, outputs, standardise=standardise, scales=scales)
 
 
-def _tensor(array: Array) -> Tensor:
-    return torch.from_numpy(array).to(DEVICE).float()
+def _train(
+    network: ConvNet,
+    loss_at: Callable[[int], Tensor],
+    file: str,
+    config: RoundConfig,
+    typical: Array,
+) -> Network:
+    start, steps = config.previous and config.previous / file, -(-config.samples // len(typical))
+    optimise(network, loss_at, steps, config.folder / file, start)
+    return network.quantised(as_tensor(typical))
 
 
-def _standardised(crops: Pixels) -> Tensor:
-    greys = _tensor(crops)
-    return nn.functional.layer_norm(greys, greys.shape[1:], eps=graphs.NOISE_VARIANCE)
-
-
-def _loss(answers: Tensor, batch: Batch, geometry_weight: float) -> Tensor:
-    """For each face in the batch: the cross-entropy, plus the geometry's mean absolute error."""
-    truth = _tensor(batch.answers)
-    known, truth = ~truth.isnan(), truth.nan_to_num()
+def _loss(predicted: Mapping[str, Tensor], answers: Array, geometry_weight: float) -> Tensor:
+    """The cross-entropy plus the geometry's mean absolute error, for each face in the batch."""
+    labels = {name: as_tensor(answers[name].copy()) for name in predicted}
+    is_face = labels.pop("logit")
     entropy = nn.functional.binary_cross_entropy_with_logits(
-        answers[..., 0], truth[..., 0], known[..., 0].float(), reduction="sum"
+        predicted["logit"], is_face.nan_to_num(), (~is_face.isnan()).float(), reduction="sum"
     )
-    errors = ((answers - truth).abs() * known)[..., 1:].mean(dim=-1).sum()
-    return (entropy + geometry_weight * errors) / truth[..., 0].sum().clamp(min=1)
+    errors = sum(
+        ((predicted[name] - truth.nan_to_num()).abs() * ~truth.isnan()).sum()
+        for name, truth in labels.items()
+    )
+    values = sum(truth.numel() for truth in labels.values()) / is_face.numel()
+    return (entropy + geometry_weight * errors / values) / is_face.nansum().clamp(min=1)

@@ -21,7 +21,7 @@ from facepin_trainer.bundled.detector.mining import (
     label_scene,
     mine_negatives,
 )
-from facepin_trainer.bundled.detector.networks import Lesson, train_proposer, train_refiner
+from facepin_trainer.bundled.detector.networks import RoundConfig, train_proposer, train_refiner
 from facepin_trainer.bundled.detector.regions import REGION, stored_pictures
 from facepin_trainer.bundled.detector.settings import DetectorSettings
 from facepin_trainer.bundled.detector.sources import Sources
@@ -62,15 +62,14 @@ def train_detector(
                 pool = _labelled(pool, sources, detector, second_opinion, before)
                 is_labelled = True
             pool = _with_negatives(pool, detector, is_labelled, seed, before)
-        graphs = {}
-        for name, train, samples in (
-            ("proposer", train_proposer, this_round.proposer_samples),
-            ("refiner", train_refiner, this_round.refiner_samples),
-        ):
-            start = before / f"{name}.pt" if detector else None
-            lesson = Lesson(samples, seed, folder / f"{name}.pt", start)
-            graphs[name] = _cached(folder / f"{name}.npy", train, Examples(pool), lesson)
-        detector = TwoStage(header, graphs)
+        start = before if detector else None
+        proposer = train_proposer(
+            Examples(pool), RoundConfig(this_round.proposer_samples, seed, folder, start)
+        )
+        refiner = train_refiner(
+            Examples(pool), RoundConfig(this_round.refiner_samples, seed, folder, start)
+        )
+        detector = TwoStage(header, proposer, refiner)
     assert detector
     return detector
 
@@ -119,9 +118,9 @@ def _with_negatives(
     return replace(pool, negatives=_cached(folder / f"negatives-{labels}.npy", in_scenes))
 
 
-def _cached(path: Path, make: Callable[..., Array], *arguments: object) -> Array:
+def _cached(path: Path, make: Callable[[], Array]) -> Array:
     if not path.exists():
-        made = make(*arguments)
+        made = make()
         with replacing(path) as draft:
             np.save(draft, made)
     return np.asarray(np.load(path))

@@ -56,7 +56,7 @@ def train_regressor(head: Head, steps: int, seed: int) -> dict[str, Array]:
         return (errors @ weights).mean()
 
     with tempfile.TemporaryDirectory() as folder:  # A run is too short to be worth resuming.
-        optimise(network, loss_at, steps, Path(folder, "checkpoint"), _RATE)
+        optimise(network, loss_at, steps, Path(folder, "checkpoint"), rate=_RATE)
     learnt = {name: value.detach().cpu().numpy() for name, value in network.items()}
     first, second, third = (
         np.vstack([learnt[f"{at}_matrix"], learnt[f"{at}_bias"]]) for at in range(3)

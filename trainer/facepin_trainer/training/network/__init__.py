@@ -1,1 +1,1 @@
-"""The network that predicts the start shape. Only `training` imports PyTorch."""
+"""Training networks with PyTorch, and the start network in particular."""

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facepin.engine.start_network import cut_crops
+from facepin.engine.network import cut_crops
 from facepin.geometry import Array, Floats, as_pairs
 from facepin.model.arrays import Model
+from facepin.model.network import NetworkCrop
 from facepin_trainer.augment.augmenter import Augmenter, Rng
 from facepin_trainer.augment.boxes import draw_boxes, place
 from facepin_trainer.augment.crop_cache import CropCache
 from facepin_trainer.settings import Settings
 
-CROP_SIZE, CROP_SPAN = 64, 1.4
+CROP = NetworkCrop(width=64, height=64, span=1.4)
 _MARGIN = 0.1
 # A network needs more variety than trees can use.
 _VIEWS = {
@@ -26,20 +27,22 @@ _VIEWS = {
     "low_quality": 0.2,
     "box_jitter": 0.05,
 }
-_CORPUS_VIEWS = {"occlusion": 0.08}  # It has occluders of its own.
-_UPSET = 0.025  # the share of views turned too far, for the network to say that it cannot tell
+_CORPUS_VIEWS = {"occlusion": 0.08}  # A synthetic corpus already has occluders.
+# This share of the views is rotated far beyond the network's range, so that it learns to give a low
+# confidence when it cannot find the object.
+_OUT_OF_RANGE_SHARE = 0.025
 
 
 class Difficulty(NamedTuple):
-    """Shares of the examples."""
+    """The shares of the examples that are made hard in each of these ways."""
 
     detector_boxes: float
     stray_boxes: float
     widely_rolled: float
 
 
-# The small network gets the caller's box. The large one mostly gets the small one's answer.
-FROM_ANY_BOX, FROM_AN_ANSWER = Difficulty(0.7, 0.1, 0.25), Difficulty(0.35, 0.03, 0.12)
+# The small network gets the caller's box. The large one mostly starts from the small one's fit.
+FROM_ANY_BOX, FROM_A_FIT = Difficulty(0.7, 0.1, 0.25), Difficulty(0.35, 0.03, 0.12)
 
 
 class Examples(NamedTuple):
@@ -72,15 +75,15 @@ class ExampleSource:
             rng.uniform(-settings.network_roll, settings.network_roll, count),
             rng.normal(0, settings.rotation, count),
         )
-        is_upset = (kind > 1 - _UPSET) & (settings.network_roll < 60)
-        degrees[is_upset] = rng.uniform(75, 285, is_upset.sum())
+        is_out_of_range = (kind > 1 - _OUT_OF_RANGE_SHARE) & (settings.network_roll < 60)
+        degrees[is_out_of_range] = rng.uniform(75, 285, is_out_of_range.sum())
         images, mirror = augmenter.pick(rng, count)
         views = augmenter.draw(rng, images, mirror, degrees)
-        # Where only the occluded points are known, the network would learn that all are hidden.
+        # An image without visibility labels is known only where we occluded it. Using just those
+        # points would teach the network that every point is hidden.
         views.hidden[np.isnan(augmenter.cache.hidden[images]).all(axis=1)] = np.nan
         boxes = draw_boxes(rng, views, 1, settings, self._difficulty.stray_boxes)
         placed = place(self._model, views, *boxes)
-        crops = np.empty((count, 1, CROP_SIZE, CROP_SIZE), np.float32)
-        cut_crops(views.image, placed.transforms, CROP_SPAN, crops)
+        crops = cut_crops(views.image, placed.transforms, CROP)
         shapes = as_pairs(placed.in_units(views.points))
-        return Examples(crops, shapes, views.hidden, ~is_upset & ~views.is_blank)
+        return Examples(crops, shapes, views.hidden, ~is_out_of_range & ~views.is_blank)

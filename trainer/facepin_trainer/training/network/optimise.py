@@ -8,7 +8,9 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
+from facepin.geometry import Array
 from facepin.io.atomic import write_atomically
+from facepin.threads import usable_cpus
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _MATRIX_RATE, _OTHER_RATE = 0.02, 0.003
@@ -21,12 +23,18 @@ def optimise(
     loss_at: Callable[[int], torch.Tensor],
     steps: int,
     checkpoint: Path,
+    start: Path | None = None,
     rate: float = 1.0,
 ) -> None:
     """Minimises `loss_at(step)`, which draws that step's batch and runs `network` on it.
 
     Parameters named `matrix` train with Muon, and the rest with Adam. `rate` scales both rates.
+    `start` is another run's checkpoint, whose weights this run begins with.
     """
+    torch.set_num_threads(usable_cpus())
+    network.to(DEVICE)
+    if start:
+        network.load_state_dict(torch.load(start, DEVICE, weights_only=True)[1])
     matrices = [value for name, value in network.named_parameters() if name.endswith("matrix")]
     others = [value for name, value in network.named_parameters() if not name.endswith("matrix")]
     optimisers = {
@@ -58,9 +66,8 @@ def optimise(
             write_atomically(checkpoint, stream.getvalue())
 
 
-def load_weights(network: torch.nn.Module, checkpoint: Path) -> None:
-    """Those of another run's checkpoint, without its progress."""
-    network.load_state_dict(torch.load(checkpoint, DEVICE, weights_only=True)[1])
+def as_tensor(array: Array) -> torch.Tensor:
+    return torch.from_numpy(array).to(DEVICE).float()
 
 
 def _has_fast_bfloat16() -> bool:

@@ -13,7 +13,8 @@ from facepin_trainer.augment.fits import Batch, over_batches, residuals
 from facepin_trainer.settings import Settings
 
 _VIEWS = 2000
-# Even where the network hardly overfits: such mistakes teach the trees to trust the pixels.
+# At least this share of an unseen image's error is added, even if the network hardly overfits,
+# because it teaches the trees to trust the pixels more than their start.
 _LEAST_SHARE = 0.65
 
 

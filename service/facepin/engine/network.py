@@ -1,0 +1,229 @@
+"""Runs a network, either on crops that it cuts from an image or on whole pictures."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from facepin.engine import dot_products
+from facepin.engine.dot_products import PIXELS
+from facepin.engine.jit import F2, F3, IMAGE, compiled_on_first_use, inlined, subroutine
+from facepin.engine.layers import (
+    PACKED_LAYERS,
+    PackedLayers,
+    input_row,
+    make_maps,
+    pack_layers,
+    run_layers,
+)
+from facepin.engine.onnx import graph_of, open_session
+from facepin.engine.packing import FACEPIN
+from facepin.engine.sampling import note_addresses, read_grey, window_of
+from facepin.engine.simd import (
+    LANES,
+    RAMP,
+    clamp_lanes,
+    load,
+    nearest,
+    prefetch,
+    splat,
+    store,
+    total,
+)
+from facepin.engine.transforms import TRANSFORM_SIZE, XX, XY, YX, YY, X, Y
+from facepin.errors import ModelError
+from facepin.geometry import Array, Floats, Pixels
+from facepin.model.network import INPUT_GAIN, INPUT_ZERO, NOISE_VARIANCE, Network, NetworkCrop
+
+_ROWS_AHEAD = 4  # While one row of a crop is read, the pixels so many rows on are prefetched.
+_BATCH = 64  # onnxruntime gets at most this many crops at once, which bounds its memory.
+_MIRROR = np.where(np.isin(np.arange(TRANSFORM_SIZE), (XX, YX)), -1, 1).astype(np.float32)
+_PICTURES = types.Array(types.uint8, 3, "C", readonly=True)
+_f32 = np.float32
+
+
+class NetworkSession:
+    """A loaded network. Threads may share it.
+
+    A prediction is a row of floats, in which `network.columns` locates each output. The kernel
+    writes whole vectors, so a row may end with some unused floats.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self.network, self._layers, self.row_length = network, None, network.row_length
+        self._mirror_columns, self._mirror_signs = network.mirror_map()
+        if network.layers and dot_products.IS_SUPPORTED:
+            packed = pack_layers(network.layers)
+            self._layers, self.row_length = tuple(packed), int(packed.table[-1]["channels"])
+        else:
+            self._session = open_session(graph_of(network))
+        names = [output.name for output in network.outputs]
+        formats, size = [network.record[name] for name in names], 4 * self.row_length
+        self._record = np.dtype({"names": names, "formats": formats, "itemsize": size})
+        if network.crop:
+            trial = self.run(np.zeros((1, 1, 1), np.uint8), np.zeros((2, TRANSFORM_SIZE), _f32))
+            if not np.isfinite(trial).all():
+                raise ModelError("the network does not give finite numbers")
+
+    def named(self, rows: Floats) -> Array:
+        """Views rows as a structured array, with a field for each of the network's outputs."""
+        return rows.view(self._record)[..., 0]
+
+    def run(self, image: Pixels, transforms: Floats) -> Floats:
+        """A row for the crop at each transform."""
+        crop = self.network.crop
+        assert crop
+        rows = np.empty((len(transforms), self.row_length), _f32)
+        if self._layers:
+            _run_on_crops(image, transforms, crop.height, crop.width, crop.span, self._layers, rows)
+        else:
+            for first in range(0, len(transforms), _BATCH):
+                crops = cut_crops(image, transforms[first : first + _BATCH], crop)
+                rows[first : first + _BATCH] = self._run_graph(crops[:, None])[:, 0, 0]
+        return rows
+
+    def run_both_ways(self, image: Pixels, transforms: Floats) -> Floats:
+        """The mean of `run` and of the prediction for the mirror image, whose errors differ."""
+        both = self.run(image, np.concatenate([transforms, transforms * _MIRROR]))
+        plain, mirrored = both[: len(transforms)], both[len(transforms) :]
+        used = plain[:, : self.network.row_length]
+        used += mirrored.take(self._mirror_columns, axis=1) * self._mirror_signs
+        return plain * _f32(0.5)
+
+    def scan(self, pictures: Pixels) -> Array:
+        """Named predictions (pictures, rows, columns) from uint8 (pictures, height, width)."""
+        if not self._layers:
+            return self.named(self._run_graph(pictures))
+        cells = self.network.cells(*pictures.shape[1:])
+        rows = np.empty((len(pictures), math.prod(cells) * self.row_length), _f32)
+        _run_on_pictures(
+            np.ascontiguousarray(pictures), self.network.standardise, self._layers, rows
+        )
+        return self.named(rows.reshape(len(pictures), *cells, self.row_length))
+
+    def _run_graph(self, inputs: Array) -> Array:
+        try:
+            (maps,) = self._session.run(None, {self._session.get_inputs()[0].name: inputs})
+        except Exception as error:  # onnxruntime's errors have no narrower common class.
+            raise ModelError(f"the network does not fit the model: {error}") from error
+        if maps.dtype != _f32 or maps.shape[:2] != (len(inputs), self.network.row_length):
+            raise ModelError(f"the network does not fit the model: it gives {maps.shape[1:]}")
+        rows: Floats = maps[:, None, None] if maps.ndim == 2 else maps.transpose(0, 2, 3, 1).copy()
+        return rows
+
+
+def cut_crops(image: Pixels, transforms: Floats, crop: NetworkCrop) -> Floats:
+    """What a network sees at each transform, as (crops, height, width). Training uses it too."""
+    crops = np.empty((len(transforms), crop.height, crop.width), _f32)
+    _cut_crops(image, transforms, crop.span, crops)
+    return crops
+
+
+@subroutine
+def _cut_crop(
+    image: Pixels, transform: Floats, span: float, crop: Floats, addresses: Array, values: Pixels
+) -> None:
+    """Fills `crop`, which is `span` box sides wide, with a mean of 0 and a deviation of 1.
+
+    Each value is the sum of two pixels on its cell's diagonal, however large the face is.
+    """
+    height, width = crop.shape
+    step, window, ramp = _f32(span / width), window_of(image, transform), load(RAMP, 0)
+    xx, xy = transform[XX] * step, transform[XY] * step
+    yx, yy = transform[YX] * step, transform[YY] * step
+    ahead = int(yy * _ROWS_AHEAD) * image.strides[0] + int(xy * _ROWS_AHEAD) * image.strides[1]
+    sums = squares = splat(0)
+    for row in range(height):
+        for tap in range(2):
+            u, v = _f32(0.25 + 0.5 * tap - width / 2), _f32(0.25 + 0.5 * tap - height / 2 + row)
+            x = splat(transform[X] + _f32(0.5) + xx * u + xy * v)
+            y = splat(transform[Y] + _f32(0.5) + yx * u + yy * v)
+            for first in range(0, width, LANES):
+                columns = ramp + splat(first)
+                xs, ys = x + splat(xx) * columns, y + splat(yx) * columns
+                note_addresses(image, window, xs, ys, addresses, tap * width + first)
+        for spot in range(0, 2 * width, 8):
+            prefetch(image, addresses[spot] + ahead)
+        read_grey(image, addresses, 2 * width, np.int64(FACEPIN), values)
+        for first in range(0, width, LANES):
+            pixels = load(values, first) + load(values, width + first)
+            sums, squares = sums + pixels, squares + pixels * pixels
+            store(crop, row * width + first, pixels)
+    mean = total(sums) / crop.size
+    # A sum of two pixels has four times the variance of one.
+    gain = 1 / math.sqrt(max(total(squares) / crop.size - mean * mean, 0.0) + 4 * NOISE_VARIANCE)
+    for first in range(0, crop.size, LANES):
+        store(crop, first, (load(crop, first) - splat(mean)) * splat(gain))
+
+
+@compiled_on_first_use((IMAGE, F2, types.float32, F3))
+def _cut_crops(image: Pixels, transforms: Floats, span: float, crops: Floats) -> None:
+    width = crops.shape[2]
+    addresses, values = np.empty(2 * width, np.int64), np.empty(6 * width, np.uint8)
+    for index in range(len(crops)):
+        _cut_crop(image, transforms[index], span, crops[index], addresses, values)
+
+
+@inlined
+def _as_input(standardised: Any) -> Any:
+    levels = nearest(standardised * splat(INPUT_GAIN)) + splat(INPUT_ZERO)
+    return clamp_lanes(levels, splat(0), splat(255))
+
+
+@compiled_on_first_use((IMAGE, F2, types.int64, types.int64, types.float32, PACKED_LAYERS, F2))
+def _run_on_crops(
+    image: Pixels,
+    transforms: Floats,
+    height: int,
+    width: int,
+    span: float,
+    packed: Any,
+    outputs: Floats,
+) -> None:
+    network, count = PackedLayers(*packed), len(transforms)
+    addresses, values = np.empty(2 * width, np.int64), np.empty(6 * width, np.uint8)
+    # Crops run a few at a time, so that they fill the tiles of layers with only one pixel each.
+    crop = np.empty((height, width), _f32)
+    maps = make_maps(network.table, min(count, PIXELS), height, width)
+    for first in range(0, count, PIXELS):
+        for picture in range(min(count - first, PIXELS)):
+            _cut_crop(image, transforms[first + picture], span, crop, addresses, values)
+            for row in range(height):
+                start = input_row(network, maps, picture, row)
+                for at in range(0, width, LANES):
+                    store(maps.levels, start + at, _as_input(load(crop, row * width + at)))
+        run_layers(network, maps, min(count - first, PIXELS), outputs[first:])
+
+
+@compiled_on_first_use((_PICTURES, types.boolean, PACKED_LAYERS, F2))
+def _run_on_pictures(pictures: Pixels, standardise: bool, packed: Any, outputs: Floats) -> None:
+    network, (count, height, width) = PackedLayers(*packed), pictures.shape
+    maps, lookup = (
+        make_maps(network.table, min(count, PIXELS), height, width),
+        np.empty(256, np.uint8),
+    )
+    for first in range(0, count, PIXELS):
+        for picture in range(min(count - first, PIXELS)):
+            greys = pictures[first + picture]
+            if standardise:
+                _fill_lookup(greys, lookup)
+            for row in range(height):
+                start = np.uint64(input_row(network, maps, picture, row))
+                for at in range(np.uint64(width)):
+                    maps.levels[start + at] = (
+                        lookup[greys[row, at]] if standardise else greys[row, at]
+                    )
+        run_layers(network, maps, min(count - first, PIXELS), outputs[first:])
+
+
+@inlined
+def _fill_lookup(greys: Pixels, lookup: Pixels) -> None:
+    """Writes the input level that each grey value has once this picture is standardised."""
+    summed = squares = np.int64(0)
+    for grey in greys.flat:
+        summed, squares = summed + np.int64(grey), squares + np.int64(grey) * grey
+    mean = summed / greys.size
+    gain = 1 / math.sqrt(squares / greys.size - mean * mean + NOISE_VARIANCE)
+    for first in range(0, len(lookup), LANES):
+        store(lookup, first, _as_input((load(RAMP, 0) + splat(first - mean)) * splat(gain)))
