@@ -12,6 +12,7 @@ Floats = NDArray[np.float32]
 Pixels = NDArray[np.uint8]
 
 _LONGEST_SIDE = 2**24  # Pixels. float32 cannot hold every whole number above this.
+_MOST_PAIRS_AT_ONCE = 2**15  # Up to here, comparing all pairs of boxes is the quickest way.
 
 
 def checked_image(image: Pixels) -> Pixels:
@@ -82,7 +83,42 @@ def sigmoid(logits: Any) -> Any:
 
 def overlaps(boxes: Array, others: Array) -> Array:
     """The intersection over union (N, M) of each of `boxes` (N, 4) with each of `others` (M, 4)."""
-    low, high = boxes[:, None, :2], boxes[:, None, 2:]
+    return _intersection_over_union(boxes[:, None], others)
+
+
+def overlapping_pairs(boxes: Array, others: Array) -> tuple[Array, Array, Array]:
+    """A sparse `overlaps`: the indices of `touching_pairs`, and the overlap of each pair."""
+    first, second = touching_pairs(boxes, others)
+    return first, second, _intersection_over_union(boxes[first], others[second])
+
+
+def touching_pairs(boxes: Array, others: Array) -> Array:
+    """Indices (2, pairs) into `boxes` and `others` of all the pairs that share a point.
+
+    In a crowd, the cost grows with the number of pairs found, and not with N x M. The larger set is
+    halved again and again, as in a k-d tree, and each half meets only the boxes that touch its
+    bounding box.
+    """
+    if len(boxes) * len(others) <= _MOST_PAIRS_AT_ONCE:
+        return np.array(np.nonzero(_touch(boxes[:, None], others)))
+    if len(boxes) < len(others):
+        return touching_pairs(others, boxes)[::-1]
+    axis, pairs = np.ptp(boxes[:, :2], axis=0).argmax(), []
+    for half in np.array_split(boxes[:, axis].argsort(), 2):
+        near = np.flatnonzero(_touch(box_around(boxes[half].reshape(-1, 2)), others))
+        first, second = touching_pairs(boxes[half], others[near])
+        pairs.append([half[first], near[second]])
+    return np.concatenate(pairs, axis=1)
+
+
+def _touch(boxes: Array, others: Array) -> Array:
+    across = (boxes[..., 0] <= others[..., 2]) & (others[..., 0] <= boxes[..., 2])
+    down = (boxes[..., 1] <= others[..., 3]) & (others[..., 1] <= boxes[..., 3])
+    return np.asarray(across & down)
+
+
+def _intersection_over_union(boxes: Array, others: Array) -> Array:
+    low, high = boxes[..., :2], boxes[..., 2:]
     shared = _area(np.maximum(low, others[:, :2]), np.minimum(high, others[:, 2:]))
     union = _area(low, high) + _area(others[:, :2], others[:, 2:]) - shared
     return np.asarray(shared / np.maximum(union, 1e-9))

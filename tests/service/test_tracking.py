@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import cv2
@@ -171,6 +172,25 @@ def test_a_small_doubtful_face_beside_a_large_one_is_taken_for_its_ear(left, sco
     found.scores[1] = score
     detector.detect = lambda *_, **__: found
     assert len(Tracker(aligner(), detector).update(frame)) == faces
+
+
+@pytest.mark.parametrize("spacing", [30, 0])
+def test_ten_times_the_faces_take_about_ten_times_the_memory(spacing):
+    model = Aligner(random_model(points=12, scored=False))
+    frame = np.zeros((1500, 1500), np.uint8)
+
+    def peak_bytes(count):
+        corners = spacing * np.column_stack(np.divmod(np.arange(count), 50))
+        boxes, tracker = np.hstack([corners, corners + 20]), Tracker(model)
+        tracemalloc.start()
+        seen = [ids(tracker.update(frame, boxes)) for _ in range(2)]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert seen == [list(range(1, count + 1 if spacing else 2))] * 2
+        return peak
+
+    peak_bytes(1)  # This loads the kernels.
+    assert peak_bytes(1500) < 13 * peak_bytes(150)
 
 
 @needs_shared

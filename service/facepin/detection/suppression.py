@@ -3,16 +3,26 @@
 import cv2
 import numpy as np
 
-from facepin.geometry import Array
+from facepin.geometry import Array, overlapping_pairs, touching_pairs
 
 SAME_FACE_OVERLAP = 0.3  # Boxes with a larger intersection over union (IoU) show the same face.
 MUCH_LARGER = 1.5  # The ratio of sides above which one box counts as much larger than another.
+_MOST_FOR_OPENCV = 512  # OpenCV's suppression takes quadratic time, so it gets only so many boxes.
 
 
 def best_of_overlapping(boxes: Array, scores: Array, overlap: float) -> Array:
     """Greedy non-maximum suppression at the IoU `overlap`. Returns the kept indices, best first."""
     if len(scores) < 2:
         return np.arange(len(scores))
+    if len(scores) > _MOST_FOR_OPENCV:
+        # Settle the better half first. Its survivors suppress boxes of the worse half, and what is
+        # left of that is settled in the same way. The result is that of one greedy pass.
+        better, worse = np.array_split(np.argsort(-scores, kind="stable"), 2)
+        better = better[best_of_overlapping(boxes[better], scores[better], overlap)]
+        _, touched, overlaps = overlapping_pairs(boxes[better], boxes[worse])
+        worse = np.delete(worse, touched[overlaps > overlap])
+        worse = worse[best_of_overlapping(boxes[worse], scores[worse], overlap)]
+        return np.concatenate([better, worse])
     corner_and_size = boxes.astype(float)
     corner_and_size[:, 2:] -= boxes[:, :2]
     # OpenCV drops boxes whose score is not positive, and these scores may be logits.
@@ -30,24 +40,28 @@ def one_per_face(boxes: Array, scores: Array, largest_face: float) -> Array:
     best_first = best_of_overlapping(boxes, scores, SAME_FACE_OVERLAP)
     if len(best_first) < 2:
         return best_first
-    low, high = boxes[best_first, :2], boxes[best_first, 2:]
-    sizes = (high - low).max(axis=1)
-    within = np.zeros(len(best_first), bool)
-    # A box that encloses one of nearly its own size has a high IoU with it, and was handled above.
-    for large in np.flatnonzero(sizes > max(largest_face, MUCH_LARGER * sizes.min())):
-        worse = slice(large + 1, None)
-        within[worse] |= ((low[worse] > low[large]) & (high[worse] < high[large])).all(axis=1)
-    return best_first[~within]
+    outer, inner, _ = _nested_pairs(boxes[best_first], largest_face)
+    return np.delete(best_first, inner[inner > outer])
 
 
 def encloses_better(boxes: Array, scores: Array) -> Array:
     """For each box, whether a much smaller one with a higher score lies wholly within it."""
     encloses = np.zeros(len(scores), bool)
     if len(scores) > 1:
-        low, high = boxes[:, :2], boxes[:, 2:]
-        sizes = (high - low).max(axis=1)
-        for large in np.flatnonzero(sizes > MUCH_LARGER * sizes.min()):
-            within = ((low > low[large]) & (high < high[large])).all(axis=1)
-            within &= MUCH_LARGER * sizes < sizes[large]
-            encloses[large] = (scores[within] > scores[large]).any()
+        outer, inner, sizes = _nested_pairs(boxes, 0)
+        is_much_smaller = MUCH_LARGER * sizes[inner] < sizes[outer]
+        encloses[outer[is_much_smaller & (scores[inner] > scores[outer])]] = True
     return encloses
+
+
+def _nested_pairs(boxes: Array, least_size: float) -> tuple[Array, Array, Array]:
+    """Indices of each box over `least_size` and of each box inside it, and every box's size."""
+    sizes = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    # A box that encloses one of nearly its own size has a high IoU with it, so the greedy pass
+    # deals with it. In most photos, that leaves nothing to compare.
+    large = np.flatnonzero(sizes > max(least_size, MUCH_LARGER * sizes.min()))
+    if not len(large):
+        return large, large, sizes
+    outer, inner = touching_pairs(boxes[large], boxes)
+    is_inside = ((boxes[inner] - boxes[large[outer]]) * (1, 1, -1, -1) > 0).all(axis=1)
+    return large[outer[is_inside]], inner[is_inside], sizes

@@ -1,14 +1,22 @@
 """The tracks of a video: following faces from frame to frame, and giving each a lasting id."""
 
-import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from facepin.aligner import Fits
+from facepin.detection.suppression import best_of_overlapping
 from facepin.errors import OptionError
-from facepin.geometry import Array, Pixels, box_around, checked_image, overlaps
+from facepin.geometry import (
+    Array,
+    Pixels,
+    box_around,
+    checked_image,
+    overlapping_pairs,
+    touching_pairs,
+)
 from facepin.pipeline.locator import FittedFaces, LazyImage, Locator
 from facepin.pipeline.options import TrackOptions
 from facepin.tracking.cuts import SceneCutDetector
@@ -44,7 +52,7 @@ class Tracks:
     def __init__(self, locator: Locator, options: TrackOptions) -> None:
         self._locator, self._options = locator, options
         self._has_one_object = locator.aligner.card.whole_image
-        self._ids, self._cuts = itertools.count(1), SceneCutDetector()
+        self._last_id, self._cuts = 0, SceneCutDetector()
         self._in_view: list[_Track] = []
         self._lost: list[_Track] = []
         self.frame, self.truncated = 0, False
@@ -65,7 +73,7 @@ class Tracks:
         found = None if boxes is None else locator.fit(image, boxes)
         self._cuts.add_frame(frame)
         tracks, fits = self._follow(image, frame)
-        lost = self._lost + [track for track in self._in_view if track not in tracks]
+        lost = self._lost + _without(self._in_view, tracks)
         if lost and self._cuts.is_new_scene():
             lost = []
         if found is None and locator.can_search and self._is_search_due(tracks, fits):
@@ -113,7 +121,7 @@ class Tracks:
         for face, track in enumerate(tracks):
             if self._is_good(fits, face):
                 if track.appearance_changed:
-                    track.id = next(self._ids)
+                    track.id = self._new_id()
                     track.smoother = Smoother(frame, fits.landmarks[face])
                 track.smoother.correct(frame, fits.landmarks[face], self._options.smooth)
             fits.boxes[face] = track.smoother.box
@@ -131,8 +139,8 @@ class Tracks:
         good = [face for face in range(len(fits.boxes)) if self._is_good(fits, face)]
         if len(good) < 2:
             return good
-        repeats = np.tril(overlaps(fits.boxes[good], fits.boxes[good]) >= _SAME_FIT_OVERLAP, -1)
-        return [face for face, row in zip(good, repeats, strict=True) if not row.any()]
+        kept = best_of_overlapping(fits.boxes[good], -np.arange(len(good)), _SAME_FIT_OVERLAP)
+        return [good[at] for at in kept]
 
     def _merge(
         self,
@@ -148,58 +156,79 @@ class Tracks:
         """
         fresh = found.fits
         fresh.boxes = box_around(fresh.landmarks)
-        candidates = self._good_and_distinct(fresh)
-        overlap_matrix = overlaps(fits.boxes, fresh.boxes[candidates])
+        starts = np.array(self._good_and_distinct(fresh), int)
+        old, new, overlap = overlapping_pairs(fits.boxes, fresh.boxes[starts])
         # A model without a score cannot notice that it has drifted off a face, so its tracks stay
         # only if a fresh fit confirms them.
-        stays = (overlap_matrix >= _SAME_FIT_OVERLAP).any(axis=1) | (fits.scores is not None)
+        stays = np.full(len(followed), fits.scores is not None)
+        stays[old[overlap >= _SAME_FIT_OVERLAP]] = True
         if self._has_one_object and fits.scores is not None and fresh.scores is not None:
             stays = fits.scores >= fresh.scores[0]
         rows = np.flatnonzero(stays).tolist()
         tracks = [followed[face] for face in rows]
-        lost += [track for track in followed if track not in tracks]
-        for face, overlap in zip(candidates, overlap_matrix[stays].T, strict=True):
-            if (overlap >= _SAME_FACE_OVERLAP).any() or _may_be_an_ear(found, face, fits.boxes):
-                continue
-            if not self._may_start(found, face):
-                continue
-            if len(tracks) == (1 if self._has_one_object else self._options.max_faces):
-                break
-            if len(tracks) == self._locator.max_boxes:
-                self.truncated = True
-                break
-            track_id = 1 if self._has_one_object else self._id_at(fresh.boxes[face], lost)
+        lost += _without(followed, tracks)
+
+        starts = np.delete(starts, new[stays[old] & (overlap >= _SAME_FACE_OVERLAP)])
+        starts = starts[self._may_start(found, fits.boxes)[starts]]
+        if wanted := 1 if self._has_one_object else self._options.max_faces:
+            starts = starts[: wanted - len(tracks)]
+        if (limit := self._locator.max_boxes) and len(tracks) + len(starts) > limit:
+            starts, self.truncated = starts[: limit - len(tracks)], True
+        for face, track_id in zip(starts, self._ids_at(fresh.boxes[starts], lost), strict=True):
             tracks.append(_Track(track_id, Smoother(frame, fresh.landmarks[face])))
             rows.append(len(followed) + face)
         return tracks, fits.join(fresh).take(rows)
 
-    def _may_start(self, found: FittedFaces, face: int) -> bool:
-        """Starting a track needs a higher score than keeping one, as hair can pass for a face."""
-        minimum, scores = self._options.min_score, found.fits.scores
-        if found.detection_scores is None or scores is None:
-            return True
-        return bool(
-            scores[face] * found.detection_scores[face] >= min(2 * minimum, (1 + minimum) / 2)
-        )
+    def _may_start(self, found: FittedFaces, followed: Array) -> Array:
+        """For each face in `found`, whether it is certain enough to start a track."""
+        if found.detection_scores is None:
+            return np.ones(len(found.fits.boxes), bool)
+        scores, minimum = found.detection_scores, 0.0
+        if found.fits.scores is not None:
+            scores, minimum = scores * found.fits.scores, self._options.min_score
+        # Starting a track needs a higher score than keeping one, as hair can pass for a face.
+        may_start = scores >= min(2 * minimum, (1 + minimum) / 2)
+        if (scores < _SURE_FACE_SCORE).any():
+            ears = _possible_ears(found.fits.boxes, np.concatenate([found.fits.boxes, followed]))
+            may_start[ears] &= scores[ears] >= _SURE_FACE_SCORE
+        return np.asarray(may_start)
 
-    def _id_at(self, box: Array, lost: list[_Track]) -> int:
-        """The id of the track that was lost at `box`, if it may be the same face, or a new id."""
-        overlap = overlaps(box[None], np.reshape([track.smoother.box for track in lost], (-1, 4)))
-        if overlap.max(initial=0) >= _SAME_FACE_OVERLAP:
-            track = lost.pop(overlap.argmax())
-            if not track.appearance_changed:
-                return track.id
-        return next(self._ids)
+    def _ids_at(self, boxes: Array, lost: list[_Track]) -> list[int]:
+        """For each box, the id of the face that was lost there, or else a new id.
+
+        The closest matches are made first, and their tracks are removed from `lost`.
+        """
+        if self._has_one_object or not len(boxes):
+            return [1] * len(boxes)
+        pairs = overlapping_pairs(boxes, np.reshape([each.smoother.box for each in lost], (-1, 4)))
+        ids: dict[int, int | None] = {}
+        returned = set()
+        for box, at, overlap in sorted(zip(*pairs, strict=True), key=lambda pair: -pair[2]):
+            if overlap >= _SAME_FACE_OVERLAP and box not in ids and lost[at] not in returned:
+                ids[box] = None if lost[at].appearance_changed else lost[at].id
+                returned.add(lost[at])
+        lost[:] = _without(lost, returned)
+        return [ids.get(box) or self._new_id() for box in range(len(boxes))]
+
+    def _new_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
 
 
-def _may_be_an_ear(found: FittedFaces, face: int, followed: Array) -> bool:
-    """Whether a detection is doubtful, and as small and as close as an ear of another face."""
-    if found.detection_scores is None:
-        return False
-    fit_score = 1 if found.fits.scores is None else found.fits.scores[face]
-    if found.detection_scores[face] * fit_score >= _SURE_FACE_SCORE:
-        return False
-    boxes = np.concatenate([found.fits.boxes, followed])
-    sizes, centres = (boxes[:, 2:] - boxes[:, :2]).max(axis=1), (boxes[:, :2] + boxes[:, 2:]) / 2
-    is_near = np.linalg.norm(centres - centres[face], axis=1) < _MAX_EAR_DISTANCE * sizes
-    return bool((is_near & (sizes[face] < _MAX_EAR_SIZE * sizes)).any())
+def _without(tracks: list[_Track], unwanted: Iterable[_Track]) -> list[_Track]:
+    unwanted = set(unwanted)
+    return [track for track in tracks if track not in unwanted]
+
+
+def _possible_ears(boxes: Array, faces: Array) -> Array:
+    """The indices of the `boxes` that are much smaller than one of `faces`, and right beside it."""
+    (centres, sizes), (face_centres, face_sizes) = map(_centres_and_sizes, (boxes, faces))
+    reach = _MAX_EAR_DISTANCE * face_sizes[:, None]
+    surroundings = np.hstack([face_centres - reach, face_centres + reach])
+    ear, face = touching_pairs(np.tile(centres, 2), surroundings)
+    is_near = np.linalg.norm(centres[ear] - face_centres[face], axis=1) < reach[face, 0]
+    return np.asarray(ear[is_near & (sizes[ear] < _MAX_EAR_SIZE * face_sizes[face])])
+
+
+def _centres_and_sizes(boxes: Array) -> tuple[Array, Array]:
+    return (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
