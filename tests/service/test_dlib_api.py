@@ -110,6 +110,67 @@ def test_a_chip_is_dlibs(size, padding, degrees):
     assert difference(chip, dlib.get_face_chip(image, theirs, size, padding)) < 1.5
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "p(3, -5) * 1.5, 2 * p(3, -5), p(3, -5) / 2, p(3, 4).normalize(), d.length(p(3, 4))",
+        "p(1, 2) + p(3, 4), p(1, 2) - p(3, 4), p(p(3, -5) / 2), p(1, 2) / 4 + p(1, 1) * 3",
+        "box.tl_corner(), box.tr_corner(), box.bl_corner(), box.br_corner(), box.dcenter()",
+        "box + p(10, 0), box + r(7, 7, 8, 19), r() + box, r() + p(4, 4), r() + r()",
+        "box.contains(r()), box.contains(box + p(9, 9)), box.contains(r(0, 0, 1, 1))",
+        "d.translate_rect(box, p(1, 2)), d.grow_rect(box, 2), d.shrink_rect(box, 1)",
+        "d.scale_rect(box, 1.5), (exact := d.drectangle(1.5, 2, 5, 7)), exact.center(), str(exact)",
+        "d.drectangle(1.5, 2, 5, 7).tl_corner(), d.drectangle(1.5, 2, 5, 7).width()",
+    ],
+)
+def test_the_arithmetic_is_dlibs(expression):
+    def value(d):
+        names = {"d": d, "p": d.point, "r": d.rectangle, "box": d.rectangle(-8, -3, 3, 9)}
+        return repr(eval(expression, names))
+
+    assert value(dlib_api) == value(pytest.importorskip("dlib", reason=REAL))
+
+
+def test_chips_are_placed_and_saved_as_dlibs(tmp_path):
+    dlib = pytest.importorskip("dlib", reason=REAL)
+    image = turned_and_scaled(20)[0]
+    shape = dlib_api.shape_predictor()(image, dlib_api.get_frontal_face_detector()(image)[0])
+    results = []
+    for library in (dlib_api, dlib):
+        parts = [library.point(part.x, part.y) for part in shape.parts()]
+        faces = library.full_object_detections()
+        faces.extend([library.full_object_detection(library.rectangle(0, 0, 1, 1), parts)] * 2)
+        (folder := tmp_path / library.__name__).mkdir()
+        library.save_face_chip(image, faces[0], str(folder / "one"))
+        library.save_face_chips(image, faces, str(folder / "two"), size=64)
+        files = {path.name: dlib_api.load_rgb_image(path) for path in folder.iterdir()}
+        chip = library.get_face_chip_details(faces)[1]
+        edges = chip.rect.left(), chip.rect.top(), chip.rect.right(), chip.rect.bottom()
+        results.append((files, (*edges, np.degrees(chip.angle), chip.rows, chip.cols)))
+    (our_files, our_place), (their_files, their_place) = results
+    assert our_place == pytest.approx(their_place, abs=0.05)
+    assert sorted(our_files) == sorted(their_files) == ["one.jpg", "two_1.jpg", "two_2.jpg"]
+    assert max(difference(our_files[name], their_files[name]) for name in our_files) < 6
+
+
+def test_adjust_threshold_keeps_the_faces_that_dlib_keeps():
+    theirs = pytest.importorskip("dlib", reason=REAL).get_frontal_face_detector()
+    image, ours = PHOTO[:256, 96:352].copy(), dlib_api.get_frontal_face_detector()
+    [score] = theirs.run(image)[1]
+    assert score > 1
+    for adjustment in (-0.3, 0.3, 1, score - 0.01, 1000):
+        assert len(ours.run(image, 0, adjustment)[0]) == len(theirs.run(image, 0, adjustment)[0])
+
+
+def test_a_rectangle_outside_the_picture_or_without_area_gets_an_answer():
+    predictor = dlib_api.shape_predictor()
+    outside = dlib_api.rectangle(600, 600, 700, 700)
+    parts = predictor(PHOTO, outside).parts()
+    assert all(map(dlib_api.grow_rect(outside, 15).contains, parts))
+    assert parts[16].x - parts[0].x > 70
+    assert predictor(PHOTO, dlib_api.rectangle(9, 9, 9, 9)).part(30) == dlib_api.point(9, 9)
+
+
 def test_what_is_not_there_gets_advice():
     with pytest.raises(ModelError, match="facepin-trainer import shape_predictor_68"):
         dlib_api.shape_predictor("shape_predictor_68_face_landmarks.dat")
