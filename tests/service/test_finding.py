@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -54,3 +57,16 @@ def test_no_face_is_no_error_but_bad_input_is():
         find_faces(np.zeros((99, 99)))
     with pytest.raises(BoxError, match="four numbers"):
         find_faces(SAMPLE_PHOTO, [1, 2, 3])
+
+
+def test_a_photo_does_not_start_opencvs_thread_pool():
+    script = f"""
+import cv2, psutil, facepin
+cv2.setNumThreads(4)
+photo = facepin.read_image({str(SAMPLE_PHOTO)!r}, colour=True).pixels
+facepin.find_faces(photo[:64, :64])
+threads = psutil.Process().num_threads()
+assert len(facepin.find_faces(photo.repeat(4, axis=0).repeat(4, axis=1))) == 1
+assert (psutil.Process().num_threads(), cv2.getNumThreads()) == (threads, 4)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

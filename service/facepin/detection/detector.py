@@ -14,6 +14,7 @@ from facepin.detection.search import (
     DetectorBackend,
     never_cancel,
     rescale,
+    to_grey,
 )
 from facepin.detection.suppression import encloses_better, one_per_face
 from facepin.detection.two_stage import TwoStage
@@ -103,7 +104,7 @@ class Detector:
         elif self.needs_colour:
             image = image[..., :3]
         else:
-            image = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), np.uint8)
+            image = to_grey(image)
         picture = rescale(image, self._scale(width, height, min_size))
         found = [
             self._find_rotated(picture, turns, threshold, check or never_cancel, max_faces)

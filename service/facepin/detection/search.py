@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import Protocol
 
 import cv2
+import numpy as np
 
 from facepin.geometry import Array, Floats, Pixels
 from facepin.model.card import ModelCard
 
 DEFAULT_THRESHOLD = 0.7
 LONGEST_SIDE = 4096  # No photo is enlarged past this, in pixels.
+# OpenCV hands larger results to its thread pool, whose threads then spin while they wait for more.
+# Working in bands of this many pixels avoids that, and leaves the program's OpenCV settings alone.
+_BAND_PIXELS = 2**16
 POINT_NAMES = ["left_eye", "right_eye", "nose_tip", "left_mouth_corner", "right_mouth_corner"]
 
 Check = Callable[[], object]
@@ -47,13 +51,21 @@ class DetectorBackend(Protocol):
         """
 
 
+def to_grey(image: Pixels) -> Pixels:
+    """Convert an RGB or RGBA image to grey, on the calling thread."""
+    grey = np.empty(image.shape[:2], np.uint8)
+    for top, bottom in _bands(grey):
+        cv2.cvtColor(image[top:bottom], cv2.COLOR_RGB2GRAY, grey[top:bottom])
+    return grey
+
+
 def rescale(image: Array, scale: float) -> Array:
     """Resize an image by `scale`, without aliasing."""
     width, height = (max(1, round(side * scale)) for side in image.shape[1::-1])
     # Repeated halving averages the pixels, and is many times quicker than OpenCV's INTER_AREA.
     while image.shape[1] > 2 * width and image.shape[0] > 2 * height:
-        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
-    return image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height))
+        image = _resize(image, image.shape[1] // 2, image.shape[0] // 2)
+    return image if image.shape[:2] == (height, width) else _resize(image, width, height)
 
 
 def halvings(image: Array, shortest_side: int) -> list[Array]:
@@ -65,6 +77,20 @@ def halvings(image: Array, shortest_side: int) -> list[Array]:
     levels = [image]
     while min(image.shape[:2]) > shortest_side:
         height, width = image.shape[0] // 2, image.shape[1] // 2
-        image = cv2.resize(image[: 2 * height, : 2 * width], (width, height))
+        image = _resize(image[: 2 * height, : 2 * width], width, height)
         levels.append(image)
     return levels
+
+
+def _resize(image: Array, width: int, height: int) -> Array:
+    if image.shape[:2] != (2 * height, 2 * width):  # Only a halving gives the same result in bands.
+        return cv2.resize(image, (width, height))
+    half = np.empty((height, width, *image.shape[2:]), image.dtype)
+    for top, bottom in _bands(half):
+        cv2.resize(image[2 * top : 2 * bottom], (width, bottom - top), half[top:bottom])
+    return half
+
+
+def _bands(image: Array) -> list[tuple[int, int]]:
+    rows = max(_BAND_PIXELS // image.shape[1], 1)
+    return [(top, min(top + rows, len(image))) for top in range(0, len(image), rows)]
