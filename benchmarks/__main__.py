@@ -17,6 +17,7 @@ import fairness
 import features
 import photos
 import serving
+import smoothing
 import training
 from context import Interpreter, RunOptions
 from report import describe_machine
@@ -28,6 +29,7 @@ ACCURACY = {
     "fairness": fairness.by_group,
     "detection": detection.against_yunet,
     "derived": derived.accuracy,
+    "smoothing": smoothing.jitter_and_lag,
     "training": training.own_data,
 }
 TIMING = {

@@ -4,6 +4,7 @@ Each library is imported inside the function that uses it, because this file run
 environments: MediaPipe's has no dlib, and the main one has no MediaPipe.
 """
 
+import itertools
 import os
 import pickle
 import sys
@@ -172,6 +173,42 @@ def mediapipe_solution(*, still: bool) -> Contender:
 
     solution = FaceMesh(static_image_mode=still, max_num_faces=1)
     return Contender(solution.process, lambda found: len(found.multi_face_landmarks or []))
+
+
+# The input of these two is a video's next frame, and their result is one face's 68 points.
+
+
+def tracked_points(smooth: bool) -> Contender:
+    from facepin import Aligner, Detector, Tracker
+
+    return Contender(
+        Tracker(Aligner(), Detector(), max_faces=1, smooth=smooth).update,
+        lambda faces: faces[0].landmarks if faces else np.full((68, 2), np.nan),
+    )
+
+
+def landmarker_points(task: Path, rate: float, smooth: bool) -> Contender:
+    import mediapipe
+    from mediapipe.tasks.python import BaseOptions, vision
+
+    from facepin_trainer.labelling.mapping import read_mapping
+
+    # The Face Landmarker has no switch for its filter, but it smooths only if it follows one face.
+    options = vision.FaceLandmarkerOptions(
+        BaseOptions(str(task)), vision.RunningMode.VIDEO, num_faces=1 if smooth else 2
+    )
+    landmarker, frames = vision.FaceLandmarker.create_from_options(options), itertools.count()
+    mapping = read_mapping()
+
+    def call(frame: np.ndarray) -> np.ndarray:
+        image = mediapipe.Image(mediapipe.ImageFormat.SRGB, np.ascontiguousarray(frame))
+        faces = landmarker.detect_for_video(image, round(1000 * next(frames) / rate)).face_landmarks
+        if not faces:
+            return np.full((68, 2), np.nan)
+        vertices = np.array([(vertex.x, vertex.y, vertex.z) for vertex in faces[0]])
+        return mapping.points(vertices * (image.width, image.height, image.width))[:, :2] - 0.5
+
+    return Contender(call, np.asarray)
 
 
 # The croppers' input is an RGB image and one face's landmarks.
