@@ -19,6 +19,7 @@ class Terms(BaseModel):
     licence: str = ""
     commercial_use: bool | None = None
     attribution: str = ""
+    is_face: bool | None = None
 
 
 def take_terms(config: dict[str, Any], path: Path) -> dict[str, Any]:

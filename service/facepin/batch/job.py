@@ -11,7 +11,7 @@ from facepin.aligner import Aligner
 from facepin.derived.crops import Framing
 from facepin.errors import BoxError, FacepinError, describe
 from facepin.io.paths import printable
-from facepin.pipeline.locator import Locator, NoDetectorError, open_detector
+from facepin.pipeline.locator import Locator, open_detector
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Located, Pipeline
 from facepin.pipeline.result import Alignment, Failure, FileResult
@@ -36,13 +36,14 @@ class FileAligner:
         self.options, self.aligner = job.options, Aligner(job.model)
         # A model with unknown points that is given boxes may not be a face model, so it gets the
         # face detector only if the user names one.
-        is_boxed_object = not self.aligner.has_face_scheme and (job.has_table or job.options.boxes)
+        is_face = self.aligner.has_face_scheme or self.aligner.card.is_face
+        is_boxed_object = not is_face and (job.has_table or job.options.boxes)
         detector = None if is_boxed_object and not job.detector else open_detector(job.detector)
         self.pipeline = Pipeline([self.aligner], detector)
-        can_search = Locator(self.aligner, detector, job.options).can_search
-        self._needs_row = job.options.boxes is None and not can_search
+        locator = Locator(self.aligner, detector, job.options)
+        self._needs_row = job.options.boxes is None and not locator.can_search
         if self._needs_row and not job.has_table:
-            raise NoDetectorError
+            locator.require_search()
         if job.options.include or job.options.min_score:
             trial = job.options.with_boxes([(0, 0, 7, 7)])
             self.pipeline.align(np.zeros((8, 8), np.uint8), trial)

@@ -48,6 +48,7 @@ def _as_text(facts: dict[str, Any], is_detector: bool) -> str:
         "Description": facts["description"],
         "Method": facts["method"],
         "Points": f"{facts['points']}" + (f" ({facts['scheme']})" if facts["scheme"] else ""),
+        "Object": {True: "a face", False: "not a face", None: ""}[facts["is_face"]],
         "Needs boxes": "" if is_detector else needs_boxes,
         "Size": f"{facts['size_bytes'] / 1e6:.2f} MB",
         "Training data": facts["training_data"] or "not stated",

@@ -52,6 +52,9 @@ class Detector:
     `needs_colour` says whether it finds more in RGB than in grey.
     """
 
+    is_default = False
+    """Set if facepin chose this detector because the user named none."""
+
     def __init__(
         self, source: str | Path = DEFAULT_DETECTOR, *, commercial_only: bool | None = None
     ) -> None:

@@ -36,6 +36,11 @@ class ModelCard(BaseModel):
         default=None, description="'ibug68' where the points follow iBUG's 68-point face scheme"
     )
     whole_image: bool = Field(default=False, description="The model needs no boxes")
+    is_face: bool | None = Field(
+        default=None,
+        description="Whether the object is a human face. If false, the model gets no detector "
+        "unless one is named; null where it was not recorded",
+    )
     training_data: str = ""
     licence: str = "Not stated"
     commercial_use: bool | None = Field(

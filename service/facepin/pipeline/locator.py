@@ -24,18 +24,14 @@ from facepin.pipeline.result import INCLUDES, outputs_for
 class NoDetectorError(FacepinError):
     code = "no-detector"
 
-    def __init__(self) -> None:
-        super().__init__(
-            "there are no boxes, and no detector to find faces: give a box for each face, or "
-            "start facepin without --detector none"
-        )
-
 
 def open_detector(name: str | None, commercial_only: bool | None = None) -> Detector | None:
     """Load the detector that `--detector` names: the bundled one by default, or None for "none"."""
     if name and name.lower() == "none":
         return None
-    return Detector(name or DEFAULT_DETECTOR, commercial_only=commercial_only)
+    detector = Detector(name or DEFAULT_DETECTOR, commercial_only=commercial_only)
+    detector.is_default = not name
+    return detector
 
 
 def header_of(image: bytes | Pixels, limits: ImageLimits = DEFAULT_LIMITS) -> ImageHeader:
@@ -135,12 +131,32 @@ class Locator:
     @property
     def can_search(self) -> bool:
         """Whether an image that comes without boxes can be handled."""
-        return self.aligner.card.whole_image or self.detector is not None
+        return self.aligner.card.whole_image or self.search_detector is not None
 
     @property
     def search_detector(self) -> Detector | None:
-        """The detector that `search` runs. A model that fits the whole image needs none."""
-        return None if self.aligner.card.whole_image else self.detector
+        """The detector that `search` runs.
+
+        A model that fits the whole image needs none, and one that is not of faces gets only a
+        detector that the user has named.
+        """
+        card, detector = self.aligner.card, self.detector
+        is_unsuitable = card.is_face is False and detector and detector.is_default
+        return None if card.whole_image or is_unsuitable else detector
+
+    def require_search(self) -> None:
+        """Raise, saying why, unless an image that comes without boxes can be handled."""
+        if self.can_search:
+            return
+        if self.aligner.card.is_face is False:
+            raise NoDetectorError(
+                f"the model {self.aligner.name} is not of faces, so the face detector cannot find "
+                "its object: give a box for each one"
+            )
+        raise NoDetectorError(
+            "there are no boxes, and no detector to find faces: give a box for each face, or "
+            "start facepin without --detector none"
+        )
 
     def fit(
         self,
@@ -164,8 +180,7 @@ class Locator:
 
     def search(self, image: LazyImage) -> FittedFaces:
         """Detect the faces and align them, or fit a whole-image model to the whole image."""
-        if not self.can_search:
-            raise NoDetectorError
+        self.require_search()
         detector, options = self.search_detector, self.options
         if detector is None:
             return self._align(image.pixels(), None)

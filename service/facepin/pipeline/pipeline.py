@@ -13,7 +13,7 @@ from facepin.imaging import ImageHeader, ImageLimits
 from facepin.imaging.encode import BYTES_PER_PIXEL, SECONDS_PER_PIXEL, Format
 from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.boxes import pixel_corners
-from facepin.pipeline.locator import LazyImage, Locator, NoDetectorError, Stopwatch, header_of
+from facepin.pipeline.locator import LazyImage, Locator, Stopwatch, header_of
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.result import Alignment, describe_faces, describe_image
 
@@ -145,8 +145,7 @@ class Pipeline:
             job.boxes = pixel_corners(options.boxes, options.box_format, options.box_units, *size)
         if count is None:
             locator = Locator(aligner, self.detector, options)
-            if not locator.can_search:
-                raise NoDetectorError
+            locator.require_search()
             job.detector = locator.search_detector
         job.estimate(1 if count is None else count)
         return job

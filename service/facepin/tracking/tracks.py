@@ -67,6 +67,8 @@ class Tracks:
         """
         locator, frame = self._locator, checked_image(image.pixels())
         if boxes is None and not locator.can_search and self.frame == 0:
+            if locator.aligner.card.is_face is False:
+                locator.require_search()
             raise OptionError("without a detector, tracking needs boxes for the first frame")
         kernels()  # Load them now, because callers expect only the first frame to be slow.
         # Fit the given boxes first, so that an invalid box raises before any state has changed.

@@ -12,6 +12,7 @@ from facepin.model.card import ModelCard
 from facepin.model.file import write_model
 from facepin_trainer.augment.crop_cache import CropCache, extent_of
 from facepin_trainer.augment.data import TrainingData
+from facepin_trainer.checks.faces import is_detected_as_faces
 from facepin_trainer.checks.mirroring import infer_mirror_pairs
 from facepin_trainer.datasets import Dataset
 from facepin_trainer.evaluation.evaluate import evaluate
@@ -65,9 +66,12 @@ def train(
             mirror_pairs=pairs or [],
             scheme=labels.scheme.name if labels.scheme else None,
             whole_image=labels.whole_image,
+            is_face=labels.has_face_scheme or is_detected_as_faces(labels),
             training_data=f"{trained + held} labelled images",
             settings=settings.model_dump(),
         ).model_copy(update=card_fields)
+        if not (card.is_face or card.whole_image):
+            report("The model will not use the face detector. If these are faces, pass --is-face.")
         caches = [cache for cache in (data.training, data.unseen, extra) if cache]
         checkpoint = Checkpoint(Path(f"{out}.checkpoint"), caches, settings, start_from)
         if model := checkpoint.load():

@@ -8,6 +8,9 @@ from facepin.aligner import Aligner
 from facepin.http.errors import NotReadyError
 from facepin.http.service import service_of
 from facepin.model.card import ModelCard
+from facepin.pipeline.locator import Locator
+from facepin.pipeline.options import CommonOptions
+from facepin.pipeline.pipeline import Pipeline
 from facepin.pipeline.result import offered_includes
 
 
@@ -17,11 +20,12 @@ class ModelInfo(ModelCard):
     size_bytes: int
     regions: dict[str, list[int]] = Field(description="The points of each named region")
     includes: list[str] = Field(description="The values of `include` that this model supports")
+    needs_boxes: bool = Field(description="Whether this model refuses an image without boxes")
 
 
 class ModelList(BaseModel):
     default: str
-    detector: bool = Field(description="Whether requests may leave out their boxes")
+    detector: bool = Field(description="Whether the service has a face detector")
     detector_card: ModelCard | None = Field(description="The detector's training data and terms")
     models: list[ModelInfo]
 
@@ -37,13 +41,14 @@ async def list_models(request: Request) -> ModelList:
         default=pipeline.default.name,
         detector=pipeline.detector is not None,
         detector_card=pipeline.detector.card if pipeline.detector else None,
-        models=[_describe(aligner) for aligner in pipeline.aligners.values()],
+        models=[_describe(aligner, pipeline) for aligner in pipeline.aligners.values()],
     )
 
 
 async def get_model(request: Request, name: str) -> ModelInfo:
     """Describe one loaded model."""
-    return _describe(service_of(request).pipeline.aligner(name))
+    pipeline = service_of(request).pipeline
+    return _describe(pipeline.aligner(name), pipeline)
 
 
 async def liveness() -> Health:
@@ -63,7 +68,7 @@ async def metrics(request: Request) -> Response:
     return Response(service_of(request).metrics.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def _describe(aligner: Aligner) -> ModelInfo:
+def _describe(aligner: Aligner, pipeline: Pipeline) -> ModelInfo:
     card = aligner.card
     return ModelInfo(
         name=aligner.name,
@@ -71,5 +76,6 @@ def _describe(aligner: Aligner) -> ModelInfo:
         size_bytes=aligner.size_bytes,
         regions=dict(aligner.scheme.regions) if aligner.scheme else {},
         includes=offered_includes(aligner),
+        needs_boxes=not Locator(aligner, pipeline.detector, CommonOptions()).can_search,
         **dict(card),
     )

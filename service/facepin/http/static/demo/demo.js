@@ -35,7 +35,7 @@ const state = {
     return named(this.modelName) ?? named(this.service?.default);
   },
   get canSearch() {
-    return Boolean(this.service?.detector || this.model?.whole_image);
+    return this.model?.needs_boxes === false;
   },
   get faces() {
     return this.answer?.faces ?? [];

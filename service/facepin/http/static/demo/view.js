@@ -27,8 +27,8 @@ export function render(state) {
   if (service) {
     setOptions("model", service.models.map(({ name }) => name), model.name);
     setText("licence", `Licence: ${model.licence}`);
-    $("no-detector").hidden = service.detector;
-    $("detect").disabled = !service.detector;
+    $("no-detector").hidden = state.canSearch;
+    $("detect").disabled = !state.canSearch;
   }
   // Set the field only when the box has changed, so that a response does not overwrite the user's typing.
   if ($("box").defaultValue !== state.box) $("box").value = $("box").defaultValue = state.box;
