@@ -1,5 +1,6 @@
 """The Python interface: an image and boxes in, landmarks out."""
 
+import pickle
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -120,6 +121,16 @@ class Aligner(HasScheme):
         """What `align` can give as `outputs`."""
         self.searches_box = bool(retries and retries.searches_box)
         """Whether the model searches each box for its object."""
+
+    def __getstate__(self) -> bytes:
+        # The engine lays out its weights for this CPU, so only the model itself may travel. It goes
+        # as bytes, because joblib and Ray make large arrays read-only, which the kernels refuse.
+        return pickle.dumps((self.name, self.size_bytes, self.model))
+
+    def __setstate__(self, state: bytes) -> None:
+        name, size_bytes, model = pickle.loads(state)
+        Aligner.__init__(self, model, commercial_only=False)  # The sender checked its terms.
+        self.name, self.size_bytes = name, size_bytes
 
     def align(
         self,
@@ -308,6 +319,8 @@ def _box_error(box: Floats, name: str, width: int, height: int) -> BoxError:
         problem = "is inverted (it must be x1, y1, x2, y2, with x1 < x2 and y1 < y2)"
     elif x2 == x1 or y2 == y1:
         problem = "is empty"
+    elif min(x2 - x1, y2 - y1) <= transforms.MIN_BOX_SIDE:
+        problem = f"is absurdly small: a side must be over {transforms.MIN_BOX_SIDE} pixels"
     elif max(x2 - x1, y2 - y1) >= transforms.MAX_BOX_SIDE:
         problem = "is absurdly large"
     else:

@@ -45,6 +45,8 @@ def test_no_boxes_give_no_faces(aligner, boxes):
         ([60, 10, 10, 60], "inverted"),
         ([10, 10, float("nan"), 60], "not finite"),
         ([10, 10, 1e300, 60], "not finite"),
+        ([0, 0, 1e-30, 1e-30], "absurdly small"),
+        ([0, 10, 1e-30, 60], "absurdly small"),
         ([10, 10, 1e12, 60], "absurdly large"),
     ],
 )

@@ -1,10 +1,14 @@
 import errno
+import os
+import subprocess
+import sys
 
 import pytest
 from numba import config
 from numba.core.caching import IndexDataCacheFile
 
 from facepin.engine import jit
+from support import SAMPLE_PHOTO
 
 
 def double(value):
@@ -46,3 +50,14 @@ def test_a_full_disk_only_costs_the_compilation(monkeypatch):
     monkeypatch.setattr(IndexDataCacheFile, "_open_for_write", refuse)
     assert not came_from_the_cache()
     assert not came_from_the_cache()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["-c", "from facepin import Aligner"], ["-m", "facepin", "align", SAMPLE_PHOTO]]
+)
+def test_a_disabled_compiler_is_named(arguments):
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True)
+    lines = done.stderr.decode().splitlines()
+    assert "unset NUMBA_DISABLE_JIT" in lines[-1]
+    assert len(lines) == 1 or arguments[0] == "-c"

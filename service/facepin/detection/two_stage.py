@@ -96,6 +96,10 @@ class TwoStage:
             "a network does not have a face detector's inputs and outputs",
         )
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # A session belongs to one process and one kind of CPU, so the receiver makes its own.
+        return TwoStage, (self.header, self.proposer.network, self.refiner.network)
+
     @classmethod
     def read(cls, path: Path) -> "TwoStage":
         def assemble(header: DetectorHeader, arrays: dict[str, Array]) -> "TwoStage":

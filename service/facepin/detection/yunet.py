@@ -55,8 +55,12 @@ class YuNet:
     seconds_per_pixel = 25e-9
 
     def __init__(self, graph: bytes) -> None:
+        self._graph = graph
         self._session = open_session(_with_dynamic_size(graph))
         self.checksum = hashlib.sha256(graph).hexdigest()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return YuNet, (self._graph,)  # A session cannot be pickled.
 
     def default_scale(self, width: int, height: int) -> float:
         return min(1, LONGEST_SIDE / max(width, height))

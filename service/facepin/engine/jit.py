@@ -7,8 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit, types
+from numba import config, njit, types
 from numba.core.caching import FunctionCache
+
+from facepin.errors import OptionError
+
+if config.DISABLE_JIT:
+    raise OptionError("unset NUMBA_DISABLE_JIT: facepin's kernels run only as compiled code")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

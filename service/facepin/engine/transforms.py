@@ -18,7 +18,7 @@ from facepin.model.arrays import Model
 XX, XY, X, YX, YY, Y, LEFT, TOP, RIGHT, BOTTOM = range(10)
 TRANSFORM_SIZE = 10
 WINDOW = slice(LEFT, BOTTOM + 1)
-MAX_BOX_SIDE = 1e9
+MIN_BOX_SIDE, MAX_BOX_SIDE = 0.125, 1e9
 _f32 = np.float32
 
 
@@ -33,7 +33,7 @@ def fill_from_boxes(
     bad = -1
     for face in range(len(boxes) - 1, -1, -1):
         x1, y1, x2, y2 = boxes[face, 0], boxes[face, 1], boxes[face, 2], boxes[face, 3]
-        has_area = 0 < x2 - x1 < MAX_BOX_SIDE and 0 < y2 - y1 < MAX_BOX_SIDE
+        has_area = MIN_BOX_SIDE < x2 - x1 < MAX_BOX_SIDE and MIN_BOX_SIDE < y2 - y1 < MAX_BOX_SIDE
         if not (has_area and x2 > -0.5 and y2 > -0.5 and x1 < columns - 0.5 and y1 < rows - 0.5):
             bad = face
         width, height, x, y = x2 - x1, y2 - y1, (x1 + x2) / 2, (y1 + y2) / 2

@@ -43,11 +43,15 @@ class Smoother:
     _spare: Floats
 
     def __init__(self, frame: Pixels, landmarks: Floats) -> None:
-        self._flow = kernels()
         self.points, self.box = landmarks.copy(), box_around(landmarks)
-        self._variance = np.full(len(landmarks), self._flow.START_VARIANCE, np.float32)
+        self._variance = np.full(len(landmarks), kernels().START_VARIANCE, np.float32)
         self._sums = np.empty((4, 5))
         self._place_patch(frame)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # joblib and Ray unpickle arrays as read-only, and the kernels write to these.
+        for name, value in state.items():
+            setattr(self, name, np.array(value) if isinstance(value, np.ndarray) else value)
 
     def predict(self, frame: Pixels) -> float:
         """Move `points` by the face's motion since the last frame.
@@ -56,11 +60,11 @@ class Smoother:
         """
         before, now, step = self._patch, self._next_patch, self._step
         self._patch, self._next_patch = now, before
-        self._flow.cut_patch(frame, self._left, self._top, step, now, self._spare)
+        kernels().cut_patch(frame, self._left, self._top, step, now, self._spare)
         # A patch's pixel is the mean of up to four of the frame's, half a step apart.
         corner = complex(self._left, self._top) + step // 2 * (0.5 + 0.5j)
         state = self.box, self.points, self._variance, self._spare, self._sums
-        return float(self._flow.predict(before, now, corner, step, *state))
+        return float(kernels().predict(before, now, corner, step, *state))
 
     def is_inside(self, frame: Pixels) -> bool:
         """Whether the centroid of the points lies in the frame."""
@@ -69,7 +73,7 @@ class Smoother:
 
     def correct(self, frame: Pixels, measured: Floats, smooth: bool) -> None:
         """Update the filter with the model's landmarks, and if `smooth`, smooth those in place."""
-        self._flow.correct(measured, smooth, self.points, self._variance, self.box)
+        kernels().correct(measured, smooth, self.points, self._variance, self.box)
         pairs = zip(self.box.tolist(), self._box_at_placement, strict=True)
         drift = max(abs(new - old) for new, old in pairs)
         if drift > _MAX_DRIFT * self._size:
@@ -84,4 +88,4 @@ class Smoother:
         self._left = round((x1 + x2 - side * step) / 2)
         self._top = round((y1 + y2 - side * step) / 2)
         self._patch, self._next_patch, self._spare = np.empty((3, side, side), np.float32)
-        self._flow.cut_patch(frame, self._left, self._top, step, self._patch, self._spare)
+        kernels().cut_patch(frame, self._left, self._top, step, self._patch, self._spare)
