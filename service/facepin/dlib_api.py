@@ -49,10 +49,6 @@ _CHIP = {index: complex(*place) for index, place in _CHIP_LEFT.items()}
 _CHIP |= {b: 2 * _CHIP_MIDDLE - _CHIP[a].conjugate() for a, b in IBUG68.mirror_pairs if a in _CHIP}
 _SMALL_REGIONS = {"nose_tip": [33], "left_eye": [36, 39], "right_eye": [45, 42]}
 _DLIB_SMALLEST_FACE, _SMALLEST_FACE = 80, 24  # The smallest that each detector finds, in pixels.
-# dlib's scores are margins, which reach about 3 for a clear face, and ours are probabilities. Each
-# unit of `adjust_threshold` adds this much to the logit of our threshold. It is low enough that a
-# face which dlib keeps is kept here too.
-_LOGITS_PER_MARGIN = 2
 
 
 class point:
@@ -260,20 +256,29 @@ class fhog_object_detector:
 
         `adjust_threshold` is on dlib's scale: below 0 it finds more faces, and above 0 fewer.
         """
-        odds = DEFAULT_THRESHOLD / (1 - DEFAULT_THRESHOLD)
-        odds *= math.exp(min(_LOGITS_PER_MARGIN * adjust_threshold, 100))
         smallest = min(_DLIB_SMALLEST_FACE / 2**upsample_num_times, _SMALLEST_FACE)
         detector = load_detector()
         assert detector
         found = detector.detect(
             image,
-            threshold=max(odds / (1 + odds), 0.1),
+            threshold=_threshold(adjust_threshold),
             min_size=smallest if upsample_num_times else None,
         )
         faces = [rectangle(*box) for box in found.boxes.round()]
         for face, five_points in zip(faces, found.five_points, strict=True):
             face.five_points = five_points
         return faces, found.scores.tolist(), [0] * len(faces)
+
+
+def _threshold(adjustment: float) -> float:
+    """Our threshold, which is a probability, for an adjustment of dlib's, which is a margin.
+
+    Margins reach about 3, so a positive adjustment moves the logit, and only approaches 1. The
+    rate of 2 is low enough that a face which dlib keeps is kept here too.
+    """
+    if adjustment <= 0:
+        return max(DEFAULT_THRESHOLD + adjustment, 0.1)
+    return 1 / (1 + (1 / DEFAULT_THRESHOLD - 1) * math.exp(-2 * adjustment))
 
 
 def get_frontal_face_detector() -> fhog_object_detector:
