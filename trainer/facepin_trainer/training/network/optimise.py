@@ -14,8 +14,37 @@ from facepin.threads import usable_cpus
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _MATRIX_RATE, _OTHER_RATE = 0.02, 0.003
+_MOMENTUM, _WEIGHT_DECAY = 0.95, 0.02
 _WARM_UP_STEPS = 50
 _SECONDS_BETWEEN_SAVES = 60
+
+
+class Muon(torch.optim.Optimizer):  # type: ignore[misc]
+    """Muon: each step is the Nesterov momentum, made nearly orthogonal by Newton-Schulz iteration.
+
+    PyTorch's own iterates in bfloat16. On a CPU without that type, it then takes twice as long as
+    a small network's forward and backward passes together.
+    """
+
+    def __init__(self, matrices: list[torch.Tensor]) -> None:
+        super().__init__(matrices, {"lr": _MATRIX_RATE})
+
+    @torch.no_grad()  # type: ignore[untyped-decorator]
+    def step(self) -> None:
+        (group,) = self.param_groups
+        for matrix in group["params"]:
+            if matrix.grad is None:
+                continue
+            momentum = self.state[matrix].setdefault("momentum_buffer", torch.zeros_like(matrix))
+            update = matrix.grad.lerp(momentum.lerp_(matrix.grad, 1 - _MOMENTUM), _MOMENTUM)
+            tallness = max(1, matrix.shape[0] / matrix.shape[1])
+            wide = update.T if tallness > 1 else update
+            wide = wide / wide.norm().clamp(min=1e-7)
+            for _ in range(5):
+                gram = wide @ wide.T
+                wide = 3.4445 * wide + (2.0315 * gram @ gram - 4.775 * gram) @ wide
+            matrix.mul_(1 - group["lr"] * _WEIGHT_DECAY)
+            matrix.sub_(wide.T if tallness > 1 else wide, alpha=group["lr"] * tallness**0.5)
 
 
 def optimise(
@@ -38,7 +67,7 @@ def optimise(
     matrices = [value for name, value in network.named_parameters() if name.endswith("matrix")]
     others = [value for name, value in network.named_parameters() if not name.endswith("matrix")]
     optimisers = {
-        _MATRIX_RATE: torch.optim.Muon(matrices, weight_decay=0.02),
+        _MATRIX_RATE: Muon(matrices),
         _OTHER_RATE: torch.optim.AdamW(others, weight_decay=0, fused=True),
     }
     parts, first_step = [network, *optimisers.values()], 0
