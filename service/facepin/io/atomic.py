@@ -18,17 +18,25 @@ def replacing(path: Path) -> Iterator[Path]:
     target = path.resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
-        yield draft
-        publish(draft, target)
-    except OSError as error:
-        if error.filename == str(draft):
-            error.filename = str(path)
-        raise
+        with naming(path, draft):
+            yield draft
+            publish(draft, target)
     except FacepinError as error:
         error.args = (str(error).replace(str(draft), str(path)),)
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path | str, helper: Path | None = None) -> Iterator[None]:
+    """Name `path` in an OSError that names its `helper` file, or no file, as a full disk's does."""
+    try:
+        yield
+    except OSError as error:
+        if error.strerror and error.filename in (None, str(helper)):
+            error.filename = str(path)
+        raise
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -68,4 +76,4 @@ def exclusive(path: Path) -> Iterator[None]:
 
 def is_stream(path: Path) -> bool:
     """Whether `path` is a pipe or a device, such as /dev/stdout, which cannot be replaced."""
-    return path.exists() and not path.is_file()
+    return path.exists() and not (path.is_file() or path.is_dir())
