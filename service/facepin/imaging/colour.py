@@ -13,7 +13,7 @@ from facepin.geometry import Array, Pixels
 from facepin.imaging.header import MAX_PROFILE_BYTES
 
 _PIXELS_PER_BAND = 2**18
-_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
+_SENSOR_DEPTHS = (8, 10, 12)
 _SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
 # A 6 x 6 x 6 grid of RGB colours, used to test whether a profile differs from sRGB.
 _TEST_COLOURS = np.array([list(product(range(0, 256, 51), repeat=3))], np.uint8)
@@ -33,11 +33,7 @@ def row_bands(height: int, width: int) -> Iterator[slice]:
 
 
 def to_8_bits(samples: Array) -> Pixels:
-    """Scale integer or floating-point samples to uint8. The input may be modified.
-
-    Cameras store 10-, 12- or 14-bit data in 16-bit files, so the depth is inferred from the largest
-    sample. Otherwise such an image would be nearly black.
-    """
+    """Scale integer or floating-point samples to uint8. The input may be modified."""
     if samples.dtype == np.uint8:
         return samples
     if samples.dtype.kind == "f":
@@ -47,13 +43,27 @@ def to_8_bits(samples: Array) -> Pixels:
             samples.clip(0, 1, out=samples)
             samples *= 255
         samples = np.rint(samples, out=samples).astype(np.int32)
-    bits = max(int(samples.max()), 0).bit_length()
-    depth = next((depth for depth in _SENSOR_DEPTHS if depth >= bits), bits)
     if samples.dtype.kind == "i":
         samples.clip(0, out=samples)
     pixels: Pixels = np.empty(samples.shape, np.uint8)
-    np.right_shift(samples, depth - 8, out=pixels, casting="unsafe")
+    np.right_shift(samples, _depth(samples) - 8, out=pixels, casting="unsafe")
     return pixels
+
+
+def _depth(samples: Array) -> int:
+    """Return the bit depth of integer samples, none of which is negative.
+
+    Industrial cameras store data of up to 12 bits unscaled in 16-bit files. Read as 16 bits, all of
+    such an image is black, which even a photo taken at night is not. A black photo is still known
+    for one if it was widened from 8 bits, since its samples are then multiples of 256 or 257.
+    """
+    bits = int(samples.max()).bit_length()
+    if bits > max(_SENSOR_DEPTHS):
+        return max(bits, 16)
+    for factor in (256, 257) if bits > 8 else ():
+        if not any((samples[rows] % factor).any() for rows in row_bands(*samples.shape[:2])):
+            return 16
+    return next(depth for depth in _SENSOR_DEPTHS if depth >= bits)
 
 
 def flatten_on_white(samples: Array, premultiplied: bool = False) -> Pixels:

@@ -13,6 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from facepin.imaging.transport_stream import is_transport_stream_cut
+
 _MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _MATROSKA = b"\x1a\x45\xdf\xa3"
 _SEGMENT, _CLUSTER, _POSE_YAW = 0x18538067, 0x1F43B675, 0x7673
@@ -24,15 +26,12 @@ _OGG_FIRST_PAGE, _OGG_LAST_PAGE = 2, 4
 _PACK, _END_OF_PROGRAM = 0xBA, 0xB9
 # A Video CD has runs of zeros between the packets of its program stream.
 _PADDING = re.compile(rb"\0+(?=\0\0\x01)")
-# A transport stream's packet length, and the offset in each packet of the sync byte "G".
-# Camcorders write the 192-byte packets.
-_TRANSPORT_PACKETS = {188: 0, 192: 4}
 
 
 @dataclass(slots=True)
 class ContainerInfo:
     truncated: bool = False
-    """The file ends before a part whose length it states."""
+    """The file ends before the end of one of its parts."""
     mirrored: bool = False
     duration: float = math.inf
     """The seconds of video that a player shows. A trimmed MP4 stores more frames after them."""
@@ -65,10 +64,7 @@ def read_container(path: Path) -> ContainerInfo:
         elif data[:4] == bytes([0, 0, 1, _PACK]):
             info.truncated = _is_program_stream_cut(data)
         else:
-            info.truncated = any(
-                data[start : 4 * length : length] == b"GGGG" and len(data) % length
-                for length, start in _TRANSPORT_PACKETS.items()
-            )
+            info.truncated = is_transport_stream_cut(data)
     return info
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from facepin.errors import ImageError, LimitError, UnsupportedImageError
 from facepin.geometry import Array, Pixels
 from facepin.imaging.colour import convert_to_srgb
-from facepin.imaging.header import DEFAULT_LIMITS, ImageHeader, ImageLimits, damaged
+from facepin.imaging.header import CAMERA_RAW, DEFAULT_LIMITS, ImageHeader, ImageLimits, damaged
 from facepin.imaging.jpeg import JpegHeader, decode_jpeg, read_jpeg_header
 from facepin.imaging.orientation import upright_copy, upright_view
 from facepin.imaging.other_formats import ORIENTED_BY_DECODER, decode_other, read_other_header
@@ -30,7 +30,7 @@ _SUPPORTED = {
 _UNSUPPORTED = {
     "a JPEG 2000 image": rb"\x00\x00\x00\x0cjP  |\xff\x4f\xff\x51",
     "a JPEG XL image": rb"\x00\x00\x00\x0cJXL |\xff\x0a",
-    "a camera's raw file": rb"II\*\x00....CR\x02|....ftypcrx |FUJIFILM|IIR[OS]|IIU\x00",
+    CAMERA_RAW: rb"II\*\x00....CR\x02|....ftypcrx |FUJIFILM|IIR[OS]|IIU\x00",
     "a Photoshop file": rb"8BPS",
     "an icon": rb"\x00\x00\x01\x00[^\x00]\x00",
     "a high-dynamic-range image": rb"#\?RADIANCE|v/1\x01",

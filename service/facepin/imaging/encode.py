@@ -11,10 +11,11 @@ from PIL import Image
 
 from facepin.errors import LimitError, OptionError
 from facepin.geometry import Pixels
+from facepin.imaging.header import MAX_SIDE
 
 Format = Literal["png", "jpeg", "webp"]
 FORMATS: dict[str, Format] = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp"}
-_MAX_SIDES = {"png": 1_000_000, "jpeg": 65_500, "webp": 16_383}
+_MAX_SIDES = {"png": MAX_SIDE, "jpeg": 65_500, "webp": 16_383}
 _QUALITY = 95
 # Upper bounds on the time and memory of encoding. The memory includes copies and the encoded file.
 SECONDS_PER_PIXEL: dict[Format, float] = {"png": 25e-9, "jpeg": 7e-9, "webp": 130e-9}

@@ -19,6 +19,9 @@ class ImageLimits:
 
 
 DEFAULT_LIMITS = ImageLimits()
+# libpng and OpenCV decode no image with a longer side, and Pillow needs much memory for one.
+MAX_SIDE = 1_000_000
+CAMERA_RAW = "a camera RAW file, which must be developed first"
 # A larger ICC profile is ignored.
 MAX_PROFILE_BYTES = 4_000_000
 
@@ -70,6 +73,10 @@ def check_size(width: int, height: int, limits: ImageLimits) -> None:
         raise LimitError(
             f"the image has {width} x {height} = {width * height:,} pixels; "
             f"the limit (max_pixels) is {limits.max_pixels:,}"
+        )
+    if max(width, height) > MAX_SIDE:
+        raise LimitError(
+            f"the image has {width} x {height} pixels; the limit for a side is {MAX_SIDE:,}"
         )
     if width < 1 or height < 1:
         raise ImageError(f"the image has no pixels: its header says {width} x {height}")

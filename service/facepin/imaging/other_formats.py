@@ -9,10 +9,12 @@ import re
 import zlib
 from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import cv2
 import numpy as np
+import PIL.ImageFile
 from PIL import AvifImagePlugin, ExifTags, Image, TiffTags
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
@@ -26,7 +28,14 @@ from PIL.WebPImagePlugin import WebPImageFile
 from facepin.errors import FacepinError, LimitError, MissingExtraError, UnsupportedImageError
 from facepin.geometry import Array, Pixels
 from facepin.imaging.colour import flatten_on_white, profile_of_primaries, row_bands, to_8_bits
-from facepin.imaging.header import MAX_PROFILE_BYTES, ImageHeader, ImageLimits, check_size, damaged
+from facepin.imaging.header import (
+    CAMERA_RAW,
+    MAX_PROFILE_BYTES,
+    ImageHeader,
+    ImageLimits,
+    check_size,
+    damaged,
+)
 from facepin.imaging.orientation import turned_size, upright_view, valid_orientation
 
 # The decoders of these formats apply the orientation themselves.
@@ -55,6 +64,9 @@ _LAYOUT_TAGS = (
     *(_TAG.ImageWidth, _TAG.ImageLength, _TAG.Compression, _TAG.Predictor, _TAG.Orientation),
     *(_TAG.RowsPerStrip, _TAG.TileWidth, _TAG.TileLength),
 )
+_MAX_TIFF_DIRECTORIES = 32
+_SENSOR_MOSAIC, _LINEAR_RAW, _OLD_REDUCED_TYPE = 32803, 34892, 2
+_SRGB_PRIMARIES, _HDR_TONE_CURVES = 1, (16, 18)
 _HEIF_PRIMARIES = re.compile(rb"colrnclx\x00(.)", re.DOTALL)
 _HEIF_METADATA_BYTES = 2**16
 
@@ -69,6 +81,8 @@ def read_other_header(data: bytes, format_name: str, limits: ImageLimits) -> Ima
         # EXIF may follow the pixel data, and Pillow would decode every pixel to reach it.
         chunks = _png_chunks(data)
         data, profile = _filter_png(data, chunks, _PNG_METADATA_CHUNKS), _png_profile(dict(chunks))
+    elif format_name == "TIFF":
+        data = _without_tiff_thumbnail(data)
     elif format_name in ("HEIC", "AVIF"):
         primaries = _HEIF_PRIMARIES.search(data, 0, _HEIF_METADATA_BYTES)
         profile = profile_of_primaries(ord(primaries[1])) if primaries else b""
@@ -86,6 +100,8 @@ def decode_other(data: bytes, format_name: str, colour: bool) -> Pixels:
     """Decode the first frame, or a HEIC file's primary image, to uint8 RGB or grey on white."""
     if format_name == "PNG":  # libpng prints warnings about faulty metadata, so that is removed.
         data = _filter_png(data, _png_chunks(data), _PNG_PIXEL_CHUNKS)
+    elif format_name == "TIFF":
+        data = _without_tiff_thumbnail(data)
     with _open_image(data, format_name) as image:
         # OpenCV decodes four cases. Pillow silently pads a PNG that lacks rows, and holds four
         # copies of a WebP. It reads PNM and run-length BMP in Python, which blocks other threads.
@@ -108,11 +124,16 @@ def decode_other(data: bytes, format_name: str, colour: bool) -> Pixels:
 
 @contextmanager
 def _open_image(data: bytes, format_name: str) -> Iterator[ImageFile]:
-    """Open an image with Pillow, and translate any error in the block to one of facepin's."""
     reader = _heic_reader() if format_name == "HEIC" else _READERS[format_name]
+    with _translating_errors(format_name), reader(io.BytesIO(data)) as image:
+        yield image
+
+
+@contextmanager
+def _translating_errors(format_name: str) -> Iterator[None]:
+    """Translate any error in the block to one of facepin's."""
     try:
-        with reader(io.BytesIO(data)) as image:
-            yield image
+        yield
     except FacepinError:
         raise
     except Image.DecompressionBombError as error:
@@ -197,11 +218,15 @@ def _filter_png(data: bytes, chunks: list[tuple[bytes, memoryview]], kinds: Set[
 
 def _png_profile(chunks: dict[bytes, memoryview]) -> bytes:
     """Extract a PNG's colour profile. Pillow would reject the image if that is invalid or large."""
-    if b"iCCP" in chunks:
+    primaries, tone_curve = chunks[b"cICP"][8:10] if b"cICP" in chunks else (0, 0)
+    named = profile_of_primaries(primaries)
+    # cICP comes first if it is understood. For HDR it is not, and iCCP is the file's fallback.
+    is_understood = (named or primaries == _SRGB_PRIMARIES) and tone_curve not in _HDR_TONE_CURVES
+    if b"iCCP" in chunks and not is_understood:
         packed = bytes(chunks[b"iCCP"][8:-4]).partition(b"\0")[2][1:]
         with suppress(zlib.error):
             return zlib.decompressobj().decompress(packed, MAX_PROFILE_BYTES)
-    return profile_of_primaries(chunks[b"cICP"][8]) if b"cICP" in chunks else b""
+    return named
 
 
 def _decode_png(data: bytes, image: ImageFile) -> Pixels:
@@ -227,6 +252,39 @@ def _decode_pnm(data: bytes, image: ImageFile) -> Pixels:
     if white in (255, 65_535) or (white < 255 and codec == "ppm_plain"):
         return to_8_bits(samples)
     return np.asarray(cv2.convertScaleAbs(samples, alpha=255 / white))
+
+
+def _without_tiff_thumbnail(data: bytes) -> bytes:
+    """Point a TIFF's header at its first image that is not a reduced copy, and refuse camera RAW.
+
+    Most RAW formats are TIFF files, whose first image is a thumbnail of the sensor's data.
+    """
+    stream, header = io.BytesIO(data), data[: 16 if b"+" in data[2:4] else 8]
+    with _translating_errors("TIFF"):
+        offsets, full, is_from_camera = [ImageFileDirectory_v2(header).next], [], False
+        for offset in islice(offsets, _MAX_TIFF_DIRECTORIES):  # The loop adds to `offsets`.
+            tags = ImageFileDirectory_v2(header)
+            stream.seek(offset)
+            tags.load(stream)
+            kind = tags.get(_TAG.PhotometricInterpretation)
+            if _TAG.DNGVersion in tags or kind in (_SENSOR_MOSAIC, _LINEAR_RAW):
+                raise UnsupportedImageError(f"the data is {CAMERA_RAW}; export a JPEG or TIFF")
+            is_reduced = tags.get(_TAG.NewSubfileType, 0) & 1
+            if not is_reduced and tags.get(_TAG.SubfileType) != _OLD_REDUCED_TYPE:
+                full += [offset] if _TAG.ImageWidth in tags else []
+            offsets += np.ravel(tags.get(_TAG.SubIFDs, ())).tolist()
+            offsets += [tags.next] if tags.next and not full else []
+            is_from_camera |= _TAG.Make in tags
+        # Some makers keep the sensor's data where no TIFF directory points to it.
+        if not full and (is_from_camera or len(offsets) > 1):
+            raise UnsupportedImageError(
+                f"the TIFF has no full-size image: it is truncated, or is {CAMERA_RAW}"
+            )
+        if not full or full[0] == offsets[0]:
+            return data
+        size = len(header) // 2  # The second half of the header is the first image's offset.
+        pointer = full[0].to_bytes(size, "little" if data.startswith(b"II") else "big")
+        return b"".join([header[:size], pointer, memoryview(data)[len(header) :]])
 
 
 def _decode_tiff(data: bytes, image: TiffImageFile) -> Pixels:
@@ -273,8 +331,31 @@ def _tiff_plane(data: bytes, tags: ImageFileDirectory_v2, plane: int) -> Array:
         return _decode_with_pillow(image)
 
 
+def _refuse_partial_decoding(image: Any) -> None:
+    """Make loading `image` fail on missing data, even if Pillow's LOAD_TRUNCATED_IMAGES is set.
+
+    That switch belongs to the whole process, and libraries such as face_recognition turn it on.
+    """
+
+    stream = image.fp
+
+    def read(size: int) -> bytes:
+        if block := stream.read(size):
+            return bytes(block)
+        raise EOFError("its pixels end early")
+
+    image.load_read = read
+    if PIL.ImageFile.LOAD_TRUNCATED_IMAGES and image.format == "GIF":
+        # The switch also hides errors in GIF's compressed data, but not from `frombytes`.
+        codec, (left, top, right, bottom), offset, settings = image.tile[0]
+        data = stream.getvalue()[offset:]
+        Image.frombytes("P", (right - left, bottom - top), data, codec, *settings)
+
+
 def _decode_with_pillow(image: Image.Image) -> Array:
     """Return grey samples at the file's bit depth, or else 8-bit RGB composited on white."""
+    if isinstance(image, BmpImageFile | GifImageFile | TiffImageFile):
+        _refuse_partial_decoding(image)
     image.load()
     is_grey = image.mode in ("L", "F") or image.mode.startswith("I")
     opaque = image.mode if is_grey else "L" if image.mode == "1" else "RGB"

@@ -143,6 +143,12 @@ def test_wide_gamut_colours_are_kept(format_name):
     assert np.array_equal(part[5:22, 10:32], shown(data)[5:22, 10:32])
 
 
+def test_a_pngs_colour_codes_come_before_its_profile():
+    png = saved(Image.fromarray(ORANGE), "PNG", icc_profile=P3)
+    srgb = png_chunk(b"cICP", bytes([1, 13, 0, 1]))
+    assert difference(shown(png[:33] + srgb + png[33:]), ORANGE) == 0
+
+
 def test_a_gamut_may_be_named_by_its_code_or_span_several_segments():
     picture = in_display_p3(ORANGE)
     png = saved(picture, "PNG")

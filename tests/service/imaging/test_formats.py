@@ -95,7 +95,7 @@ def test_broken_exif_means_upright(format_name, exif):
     assert difference(image.pixels, portrait()) < 3
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".pnm"])
 def test_a_16_bit_file_is_scaled_by_the_bits_that_it_uses(suffix, mode, bits):
@@ -103,6 +103,60 @@ def test_a_16_bit_file_is_scaled_by_the_bits_that_it_uses(suffix, mode, bits):
     deep = np.rint(picture * ((2**bits - 1) / 255)).astype(np.uint16)
     data = cv2.imencode(suffix, deep[..., ::-1] if mode == "RGB" else deep)[1].tobytes()
     assert difference(decode_image(data, colour=mode == "RGB").pixels, picture) == 0
+
+
+@pytest.mark.parametrize(("darker", "widened"), [(4, False), (10, False), (40, True)])
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pnm"])
+def test_a_dark_16_bit_photo_stays_dark(suffix, darker, widened):
+    picture = np.array(portrait().convert("L")).astype(np.uint16)
+    deep = picture // darker * 257 if widened else picture * 257 // darker
+    data = cv2.imencode(suffix, deep)[1].tobytes()
+    assert difference(decode_image(data).pixels, picture // darker) < 0.1
+
+
+def with_thumbnail(thumbnail_tags=(), full_tags=()):
+    """A TIFF whose first image is marked as a reduced copy of its second."""
+    full = portrait().copy()
+    full.encoderinfo = {"tiffinfo": dict(full_tags)}
+    tags = {254: 1, **dict(thumbnail_tags)}
+    return saved(portrait(30, 40), "TIFF", tiffinfo=tags, save_all=True, append_images=[full])
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_a_tiff_gives_its_full_image_and_not_its_thumbnail():
+    data = with_thumbnail()
+    assert difference(decode_image(data, colour=True).pixels, portrait()) == 0
+    with pytest.raises(ImageError, match="truncated"):
+        decode_image(data[:3760])
+
+
+def test_camera_raw_is_refused_by_name():
+    rgb, mosaic = (struct.pack("<HHII", 262, 3, 1, kind) for kind in (2, 32803))
+    before, _, after = with_thumbnail().rpartition(rgb)
+    for data in (
+        with_thumbnail({50706: b"\1\4\0\0"}),
+        before + mosaic + after,
+        saved(portrait(30, 40), "TIFF", tiffinfo={254: 1, 271: "A camera maker"}),
+    ):
+        with pytest.raises(UnsupportedImageError, match="camera RAW"):
+            decode_image(data)
+
+
+@pytest.mark.parametrize("format_name", ["TIFF", "BMP", "GIF"])
+def test_a_cut_file_is_refused_whatever_another_library_told_pillow(format_name, monkeypatch):
+    data = saved(portrait(), format_name)
+    whole = decode_image(data).pixels
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    assert np.array_equal(decode_image(data).pixels, whole)
+    with pytest.raises(ImageError, match="truncated"):
+        decode_image(data[: len(data) // 2])
+
+
+@pytest.mark.parametrize("format_name", ["PNG", "PPM", "TIFF"])
+def test_a_very_wide_image_is_told_the_limit(format_name):
+    assert decode_image(saved(Image.new("L", (1_000_000, 1)), format_name)).width == 1_000_000
+    with pytest.raises(LimitError, match="limit for a side is 1,000,000"):
+        decode_image(saved(Image.new("L", (1_100_000, 1)), format_name))
 
 
 def test_12_bit_colour_is_turned_once():

@@ -1,14 +1,14 @@
 import shutil
-import signal
 import struct
 import subprocess
-from contextlib import contextmanager
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from facepin.imaging.video import Video, VideoError, recording
+from full_disk import room_for
 from sample_images import difference, portrait
 
 PICTURE = np.array(portrait(96, 128))
@@ -110,6 +110,30 @@ def test_a_cut_exactly_between_two_parts_is_noticed(tmp_path, name, part):
         list(Video(path))
 
 
+def transport_packets(data):
+    """The offsets of the video's packets, each with whether it starts a frame."""
+    starts = range(0, len(data), 188)
+    return [(at, data[at + 1] == 0x41) for at in starts if data[at + 1] & 31 == 1 > data[at + 2]]
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("codec", ["mpeg2video -q:v 1", "libx264 -crf 5"])
+def test_a_transport_stream_that_is_cut_between_two_packets_of_a_frame(tmp_path, codec):
+    path = ffmpeg(tmp_path, f"-threads 1 -c:v {codec}", "a.ts")
+    data = path.read_bytes()
+    pairs = pairwise(transport_packets(data[: len(data) // 188 // 2 * 188]))
+    cut = [later for (_, starts), (later, is_new) in pairs if starts and not is_new][-1]
+    path.write_bytes(data[:cut])
+    with pytest.raises(VideoError, match="truncated"):
+        list(Video(path))
+
+    # In a whole file, the last frame may happen to fill its last packet.
+    last = transport_packets(data)[-1][0]
+    content = data[last + 5 + data[last + 4] : last + 188].ljust(184, b"\0")
+    path.write_bytes(data[: last + 3] + bytes([data[last + 3] & ~0x20]) + content)
+    assert len(list(Video(path))) == 50
+
+
 @needs_ffmpeg
 def test_a_download_whose_end_never_came_is_damaged(tmp_path):
     path = ffmpeg(tmp_path, "-c copy -movflags faststart", "a.mp4")
@@ -154,20 +178,6 @@ def test_uneven_frames_keep_their_times_in_a_copy(tmp_path, times):
     changes = copy[np.diff(copy[:, 1], prepend=1) != 0, 0]
     assert 20 < video.rate < 90
     assert changes == pytest.approx([time for time, _ in frames], abs=1.01 / video.rate)
-
-
-@contextmanager
-def room_for(size):
-    """Writes past `size` bytes fail, as they do on a full disk."""
-    resource = pytest.importorskip("resource", reason="Windows has no limit on file sizes to set")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
