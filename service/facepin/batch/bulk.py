@@ -1,19 +1,17 @@
 """Aligns the images of a folder or an object store with Ray Data, as `facepin bulk` does."""
 
-import hashlib
 import logging
 import os
 import pickle
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 from unittest.mock import patch
 
 import cv2
-import orjson
 import pyarrow as pa
 from pyarrow import fs
 
@@ -21,12 +19,12 @@ from facepin.batch.box_table import BoxTable, boxes_of
 from facepin.batch.job import FileAligner, JobOptions, file_result
 from facepin.batch.outputs import Destinations, crop_name, cut_crops, mirrored_stems
 from facepin.batch.parquet import ResultFolder, row_schema
+from facepin.batch.record import digest
 from facepin.batch.store import Folder
 from facepin.derived import require_ibug68
 from facepin.derived.crops import Framing
-from facepin.errors import FacepinError, OptionError
-from facepin.io.atomic import exclusive
-from facepin.io.paths import find_images, is_image_path
+from facepin.errors import FacepinError, OptionError, describe
+from facepin.io.paths import find_images, is_image_path, printable
 from facepin.pipeline.result import FileResult
 
 _TASK_SCHEMA = pa.schema(
@@ -39,6 +37,10 @@ _MAX_ATTEMPTS = 2
 
 class WorkerKilledError(FacepinError):
     code = "worker-killed"
+
+
+class JobStoppedError(FacepinError):
+    code = "job-stopped"
 
 
 class RayError(FacepinError):
@@ -70,11 +72,6 @@ def ray_session(address: str | None, cpus: int) -> Iterator[None]:
         ray.shutdown()
 
 
-def lock_output(out: str) -> AbstractContextManager[None]:
-    """Lock a local output folder against a second job. Object stores cannot be locked."""
-    return nullcontext() if "://" in out else exclusive(Path(out, "job"))
-
-
 class BulkJob:
     """Lists the images that still need aligning. Only `run` needs Ray.
 
@@ -101,7 +98,7 @@ class BulkJob:
         loaded = FileAligner(job)
         if crop_folder:
             require_ibug68(loaded.aligner, "a crop")
-            if not self._results.has_begun() and crop_folder.names():
+            if not self._results.has_begun() and any(n[0] != "." for n in crop_folder.names()):
                 raise OptionError(
                     f"{crop_folder.path} holds other files: give --crops a new folder"
                 )
@@ -114,7 +111,7 @@ class BulkJob:
                 "file": name,
                 "stem": stems.get(path),
                 "boxes": boxes.get(path),
-                "version": _digest(info.size, info.mtime_ns, boxes.get(path), stems.get(path)),
+                "version": digest([info.size, info.mtime_ns, boxes.get(path), stems.get(path)]),
             }
             for path, (name, info) in zip(paths, files.items(), strict=True)
         ]
@@ -143,7 +140,10 @@ class BulkJob:
             batch_format="pyarrow",
             num_cpus=1,
         )
-        yield from reports.iter_rows()
+        for report in reports.iter_rows():
+            if report["error"]:
+                raise JobStoppedError(f"the job stopped: {report['error']}")
+            yield report
         self.finish()
 
     def finish(self) -> None:
@@ -169,20 +169,27 @@ class BulkWorker:
         self._images, self._results, self._crops, self._framing = images, results, crops, framing
 
     def align_batch(self, batch: pa.Table) -> pa.Table:
-        aligner, tasks = _load_models(self._job), batch.to_pylist()
+        """Report the numbers of images and failures, or an error that must stop the whole job."""
+        try:
+            failed, error = self._align_all(batch.to_pylist()), ""
+        except (FacepinError, OSError) as cause:  # If raised, Ray would print pages of traceback.
+            failed, error = 0, printable(describe(cause))
+        return pa.table({"images": [len(batch)], "failed": [failed], "error": [error]})
+
+    def _align_all(self, tasks: list[dict[str, Any]]) -> int:
+        aligner = _load_models(self._job)
         versions = {task["file"]: task["version"] for task in tasks}
-        name = _digest(versions)
+        name = digest(versions)
         is_repeat = self._results.count_attempt(name) > 1
         align = self._align_counting_attempts if is_repeat else self._align
         results = [align(aligner, task) for task in tasks]
         self._results.write(name, results, versions, self._schema)
         self._results.forget_attempts(name)
-        failed = sum("error" in result for result in results)
-        return pa.table({"images": [len(results)], "failed": [failed]})
+        return sum("error" in result for result in results)
 
     def _align_counting_attempts(self, aligner: FileAligner, task: dict[str, Any]) -> FileResult:
         """Record each attempt in the output, so that the next worker knows which image is fatal."""
-        name = _digest(task["file"])
+        name = digest(task["file"])
         if self._results.count_attempt(name) > _MAX_ATTEMPTS:
             error = WorkerKilledError("it kept killing its worker; does it need more memory?")
             return file_result(task["file"], error)
@@ -193,12 +200,14 @@ class BulkWorker:
     def _align(self, aligner: FileAligner, task: dict[str, Any]) -> FileResult:
         try:
             located = aligner.locate(self._images.read(task["file"]), task["boxes"])
-            if self._crops:
-                for name, content in cut_crops(located, self._framing, task["stem"]):
-                    self._crops.write(name, content)
+            crops = dict(cut_crops(located, self._framing, task["stem"]) if self._crops else ())
             result = file_result(task["file"], located.result)
         except (FacepinError, OSError) as error:
-            result = file_result(task["file"], error)
+            self._images.has(task["file"])  # This raises if the whole store is out of reach.
+            crops, result = {}, file_result(task["file"], error)
+        for name, content in crops.items():
+            assert self._crops
+            self._crops.write(name, content)
         stale = len(result.get("faces", ()))
         while self._crops and self._crops.remove(crop_name(task["stem"], stale)):
             stale += 1
@@ -210,10 +219,6 @@ def _load_models(job: bytes) -> FileAligner:
     """Load a pickled job's models once in each worker process."""
     cv2.setNumThreads(1)
     return FileAligner(pickle.loads(job)[0])
-
-
-def _digest(*values: object) -> str:
-    return hashlib.sha256(orjson.dumps(values)).hexdigest()[:24]
 
 
 def _list_images(folder: Folder, crops: Folder | None) -> dict[str, fs.FileInfo]:

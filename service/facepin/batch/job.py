@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import orjson
 
 from facepin.aligner import Aligner
 from facepin.derived.crops import Framing
@@ -14,7 +15,7 @@ from facepin.io.paths import printable
 from facepin.pipeline.locator import Locator, open_detector
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Located, Pipeline
-from facepin.pipeline.result import Alignment, Failure, FileResult
+from facepin.pipeline.result import Alignment, Failure, FileResult, to_json
 
 Corners = Sequence[Sequence[float]]
 
@@ -57,15 +58,18 @@ class FileAligner:
         options = self.options if boxes is None else self.options.with_boxes(boxes)
         return self.pipeline.locate(self.pipeline.prepare(data, options))
 
-    def settings(self, crops: Path | str | None, framing: Framing) -> dict[str, Any]:
-        """Return every setting that affects the results, so that a later run can compare them."""
+    def settings(
+        self, crops: Path | str | None = None, framing: Framing | None = None
+    ) -> dict[str, Any]:
+        """Return every setting that affects the results, as a later run will read it from JSON."""
         detector = self.pipeline.detector
-        return dict(self.options) | {
+        settings = dict(self.options) | {
             "model": self.aligner.model.checksum,
             "detector": detector and detector.checksum,
             "crops": crops and printable(crops),
-            "framing": crops and framing.arguments,
+            "framing": crops and framing and framing.arguments,
         }
+        return dict(orjson.loads(to_json(settings)))
 
 
 def file_result(file: Path | str, outcome: Alignment | FacepinError | OSError) -> FileResult:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,6 @@ from facepin.derived.crops import Framing
 from facepin.drawing import draw_faces
 from facepin.errors import OptionError
 from facepin.imaging.encode import FORMATS, encode_image, format_of
-from facepin.io.atomic import write_atomically
 from facepin.io.paths import IMAGE_SUFFIXES, absolute, printable
 from facepin.io.pts import format_pts, pts_name
 from facepin.pipeline.pipeline import Located
@@ -22,6 +21,7 @@ from facepin.pipeline.pipeline import Located
 _CROP = re.compile(r"(.+)\.face[1-9]\d*\.png", re.DOTALL)
 _DRAWING = re.compile(r"(.+)\.landmarks\.jpg", re.DOTALL)
 _ONE_OF_SEVERAL_PTS = re.compile(r"(.+)_[1-9]\d*\.pts", re.DOTALL)
+_IMAGE = re.compile(rf"(.+)(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})", re.DOTALL | re.I)
 
 
 def crop_name(stem: str, face: int) -> str:
@@ -57,12 +57,10 @@ class Destinations:
 
 
 class ImageOutputs:
-    """Writes each image's files, and never replaces an input or another image's file."""
+    """Names and builds each image's files, in folders that mirror those of the images."""
 
-    def __init__(
-        self, images: Iterable[Path], aligner: Aligner, wanted: Destinations, overwrite: bool
-    ) -> None:
-        self._aligner, self._wanted, self._overwrite = aligner, wanted, overwrite
+    def __init__(self, images: Iterable[Path], aligner: Aligner, wanted: Destinations) -> None:
+        self._aligner, self._wanted = aligner, wanted
         if wanted.crops:
             require_ibug68(aligner, "a crop")
         is_wanted = wanted.pts or wanted.crops or wanted.drawings
@@ -70,112 +68,63 @@ class ImageOutputs:
         self._one_drawing = bool(wanted.drawings and wanted.drawings.suffix.lower() in FORMATS)
         if self._one_drawing and len(self._stems) > 1:
             raise OptionError(f"--draw {wanted.drawings}: for several images, name a folder")
-        self._owners: dict[Path, Path | None] = {image.resolve(): None for image in self._stems}
-        self._listing = cache(_Listing)
-        self._existing = {image: found for image in self._stems if (found := self._find(image))}
-        for image, paths in self._existing.items():
-            for path in paths:
-                self._claim(image, path)
+        self._listing = cache(_by_stem)
+        self.existing = {image: found for image in self._stems if (found := self._find(image))}
+        """Each image's files that were there before this run."""
 
-    def existing(self, image: Path) -> list[Path]:
-        """The image's files that were there before this run."""
-        return self._existing.get(image, [])
-
-    def is_complete(self, image: Path, faces: int | None) -> bool:
-        """Whether the files of `faces` faces all exist. With None, the .pts files are counted."""
-        wanted, existing = self._wanted, self.existing(image)
-        if faces is None:
-            faces = sum(path.suffix == ".pts" for path in existing)
-            if not faces:
-                return False
-        needed = [self._drawing(image)] if wanted.drawings else []
-        for face in range(faces):
-            if wanted.pts:
-                needed.append(wanted.pts / pts_name(self._stems[image], face, faces))
-            if wanted.crops:
-                needed.append(wanted.crops / crop_name(self._stems[image], face))
-        return set(needed) <= set(existing)
+    def paths(self, image: Path, faces: int) -> list[Path]:
+        """List the image's files: its drawing, then its crops, then its labels."""
+        wanted, stem = self._wanted, self._stems.get(image, "")
+        drawing = "" if self._one_drawing else f"{stem}.landmarks.jpg"
+        return [
+            *([wanted.drawings / drawing] if wanted.drawings else []),
+            *(wanted.crops / crop_name(stem, face) for face in range(faces) if wanted.crops),
+            *(wanted.pts / pts_name(stem, face, faces) for face in range(faces) if wanted.pts),
+        ]
 
     def make(self, image: Path, located: Located) -> dict[Path, bytes]:
         """Build the contents of the image's files, by path, without writing them."""
-        wanted, fits, files = self._wanted, located.fits, {}
+        wanted, fits, contents = self._wanted, located.fits, []
+        paths = self.paths(image, len(fits.landmarks))
         if wanted.drawings:
-            path = self._drawing(image)
             drawn = draw_faces(located.pixels, fits.faces(), scheme=self._aligner.card.scheme)
-            files[path] = encode_image(drawn, format_of(path))
+            contents.append(encode_image(drawn, format_of(paths[0])))
         if wanted.crops:
-            crops = cut_crops(located, wanted.framing, str(wanted.crops / self._stems[image]))
-            files |= {Path(name): content for name, content in crops}
-        for face, points in enumerate(fits.landmarks) if wanted.pts else ():
-            assert wanted.pts
-            path = wanted.pts / pts_name(self._stems[image], face, len(fits.landmarks))
-            if len(fits.landmarks) > 1 and self._labels_another(image, path):
-                raise OptionError(f"{printable(path)} would be taken for another image's labels")
-            files[path] = format_pts(points).encode()
-        return files
-
-    def check(self, image: Path, files: Mapping[Path, bytes]) -> None:
-        """Raise an error if saving `files` would change or remove a file without permission."""
-        for path in [*files, *self.existing(image)]:
-            self._claim(image, path)
-            if not self._overwrite and path.exists() and path.read_bytes() != files.get(path):
-                raise OptionError(
-                    f"{printable(path)} exists already, and is not what this run makes: give "
-                    "--overwrite to replace it"
-                )
-
-    def save(self, image: Path, files: Mapping[Path, bytes]) -> None:
-        """Write the files, and remove those of faces that the image no longer has."""
-        self.check(image, files)
-        # The first face's file is written last, so if it exists then all the others do too.
-        for path, content in reversed(list(files.items())):
-            if self._overwrite or not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(path, content)
-        for path in self.existing(image):
-            if path not in files:
-                path.unlink(missing_ok=True)
-
-    def _claim(self, image: Path, path: Path) -> None:
-        if self._owners.setdefault(path.resolve(), image) != image:
-            raise OptionError(f"{printable(path)} is an input, or belongs to another image")
-
-    def _drawing(self, image: Path) -> Path:
-        assert self._wanted.drawings
-        name = "" if self._one_drawing else f"{self._stems[image]}.landmarks.jpg"
-        return self._wanted.drawings / name
+            stem = str(wanted.crops / self._stems[image])
+            contents += [png for _, png in cut_crops(located, wanted.framing, stem)]
+        if wanted.pts:
+            for path in paths[len(contents) :] if len(fits.landmarks) > 1 else ():
+                if self._labels_another(image, path):
+                    raise OptionError(
+                        f"{printable(path)} would be taken for another image's labels"
+                    )
+            contents += [format_pts(points).encode() for points in fits.landmarks]
+        return dict(zip(paths, contents, strict=True))
 
     def _find(self, image: Path) -> list[Path]:
-        wanted, stem = self._wanted, self._stems[image]
-        found = [self._drawing(image)] if wanted.drawings else []
+        wanted, stem, found = self._wanted, self._stems[image], self.paths(image, 1)
         if wanted.crops:
             path = wanted.crops / stem
-            found += self._listing(path.parent).crops.get(path.name, [])
+            found += self._listing(path.parent, _CROP).get(path.name, [])
         if wanted.pts:
             path = wanted.pts / stem
-            several = self._listing(path.parent).several_pts.get(path.name, [])
+            several = self._listing(path.parent, _ONE_OF_SEVERAL_PTS).get(path.name, [])
             several = [each for each in several if not self._labels_another(image, each)]
-            found += [wanted.pts / f"{stem}.pts", *(several if len(several) > 1 else ())]
-        return [path for path in found if path.exists()]
+            found += several if len(several) > 1 else []
+        return [path for path in dict.fromkeys(found) if path.exists()]
 
     def _labels_another(self, image: Path, pts: Path) -> bool:
         """photo_1.pts may be the first face of photo.jpg, or the only one of photo_1.jpg."""
-        return any(pts.stem in self._listing(each.parent).image_stems for each in (image, pts))
+        return any(pts.stem in self._listing(each.parent, _IMAGE) for each in (image, pts))
 
 
-class _Listing:
-    """Indexes a folder's crops and numbered .pts files by the stem of their image."""
-
-    def __init__(self, folder: Path) -> None:
-        self.crops: dict[str, list[Path]] = {}
-        self.several_pts: dict[str, list[Path]] = {}
-        self.image_stems = set()
-        for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-            if path.suffix.lower() in IMAGE_SUFFIXES:
-                self.image_stems.add(path.stem)
-            for pattern, by_stem in ((_CROP, self.crops), (_ONE_OF_SEVERAL_PTS, self.several_pts)):
-                if match := pattern.fullmatch(path.name):
-                    by_stem.setdefault(match[1], []).append(path)
+def _by_stem(folder: Path, pattern: re.Pattern[str]) -> dict[str, list[Path]]:
+    """Group the files whose names match `pattern` by its first group, which is an image's stem."""
+    groups: dict[str, list[Path]] = {}
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if match := pattern.fullmatch(path.name):
+            groups.setdefault(match[1], []).append(path)
+    return groups
 
 
 def mirrored_stems(images: Iterable[Path], top: Path | None = None) -> dict[Path, str]:
@@ -186,7 +135,8 @@ def mirrored_stems(images: Iterable[Path], top: Path | None = None) -> dict[Path
     whole = {image: Path(absolute(image)) for image in images}
     common = absolute(top) if top else os.path.commonpath([path.parent for path in whole.values()])
     below = {image: path.relative_to(common) for image, path in whole.items()}
-    uses = Counter(path.parent / path.stem for path in below.values())
+    # Whole names are counted too, because the stem of a.jpg.png is the whole name of a.jpg.
+    uses = Counter(name for path in below.values() for name in {path, path.parent / path.stem})
     return {
         image: (stem if uses[stem := path.parent / path.stem] == 1 else path).as_posix()
         for image, path in below.items()

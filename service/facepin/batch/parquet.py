@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
+from facepin.batch.record import changed_settings
 from facepin.batch.store import DRAFT, Folder
 from facepin.errors import OptionError
 from facepin.pipeline.result import FileResult, to_json
@@ -67,8 +68,7 @@ class ResultFolder:
         names = self.folder.names()
         if _SETTINGS in names:
             earlier = orjson.loads(self.folder.read(_SETTINGS))
-            now = orjson.loads(to_json(settings))
-            if changed := [key for key in now if earlier.get(key) != now[key]]:
+            if changed := changed_settings(earlier, settings):
                 raise OptionError(
                     f"{self.folder.path} holds results with another {' and '.join(changed)}: "
                     "give --out a new folder"
@@ -128,6 +128,10 @@ class ResultFolder:
 
     def _versions(self, name: str) -> Versions:
         schema = pq.read_schema(f"{self.folder.path}/{name}", filesystem=self.folder.store)
+        if _VERSIONS not in (schema.metadata or {}):
+            raise OptionError(
+                f"another program has changed {self.folder.path}/{name}: move it away"
+            )
         versions: Versions = orjson.loads(schema.metadata[_VERSIONS])
         return versions
 

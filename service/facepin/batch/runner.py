@@ -2,24 +2,24 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import starmap
 from pathlib import Path
-from typing import Any, TextIO
 
 import cv2
-import numpy as np
 from tqdm import tqdm
 
 from facepin.batch.box_table import boxes_of, images_named, read_box_table
+from facepin.batch.formats import ResultFormat
 from facepin.batch.job import Corners, FileAligner, file_result
 from facepin.batch.outputs import Destinations, ImageOutputs
-from facepin.batch.records import RecordFormat, SavedResult
+from facepin.batch.record import Entry, Record, digest
 from facepin.batch.result_file import ResultFile, opened
 from facepin.errors import FacepinError, OptionError
-from facepin.io.atomic import exclusive, is_stream
+from facepin.io.atomic import is_stream, write_atomically
+from facepin.io.guard import Guard
 from facepin.io.paths import absolute, find_images
-from facepin.pipeline.boxes import BoxFormat, corners_of
+from facepin.pipeline.boxes import BoxFormat
 from facepin.pipeline.result import FileResult
 from facepin.threads import Item, Outcome, map_in_order
 
@@ -32,16 +32,16 @@ class Totals:
     kept: int = 0  # Earlier results, of images that failed or were not in this run.
 
 
-@dataclass(slots=True)
+@dataclass
 class Runner:
-    """One run over many images. It checks for conflicts before it changes any file.
+    """One run over many images.
 
     Attributes:
         worker: The models and options.
         images: Maps each image to its boxes in the table, or to None if it has no row.
         wanted: Where each image's own files go.
+        guard: Knows the inputs, and whether --overwrite was given.
         resume: Skip the images that have all their results and files.
-        overwrite: Replace files that differ from this run's.
         threads: By default, one for each core.
         quiet: Show no progress.
     """
@@ -49,121 +49,144 @@ class Runner:
     worker: FileAligner
     images: Mapping[Path, Corners | None]
     wanted: Destinations
+    guard: Guard
     resume: bool = False
-    overwrite: bool = False
     threads: int | None = None
     quiet: bool = False
 
-    def run(self, records: RecordFormat | None, out: Path | None) -> Totals:
-        """Align the images, and write `records`, if any, to `out` or standard output."""
+    def __post_init__(self) -> None:
+        self._settings = self.worker.settings(self.wanted.crops, self.wanted.framing)
+        # Boxes count as part of each input, so that changing them is like changing the image.
+        self._boxes = [self._settings.pop(name) for name in ("boxes", "box_format", "box_units")]
+        self._outputs = ImageOutputs(self.images, self.worker.aligner, self.wanted)
+        self._record: Record | None = None
+        self._file: ResultFile | None = None
+
+    def run(self, form: ResultFormat, out: Path | None) -> Totals:
+        """Align the images, and write the results to .pts files, `out` or standard output."""
         cv2.setNumThreads(1)
-        outputs = ImageOutputs(self.images, self.worker.aligner, self.wanted, self.overwrite)
-        if records is None:
-            done = {i for i in self.images if self.resume and outputs.is_complete(i, None)}
-            return self._align(self._checked(outputs, done), outputs)
+        if folder := self.wanted.pts:
+            self.guard.claim(folder, Path.exists, folder=True)
+            record = self._record = Record(folder / "pts")
+            pending = self._pending()
+            with record.appending() as add:
+                totals = self._align(pending, lambda entry, _: add(entry))
+            record.keep_only(entries[-1] for entries in record.entries.values())
+            return totals
         if out is None or is_stream(out):
-            pending = self._checked(outputs, ())
-            with opened(out, records) as stream:
-                return self._align(pending, outputs, records, stream)
-        with exclusive(out):
-            options = self.worker.settings(self.wanted.crops, self.wanted.framing)
-            file = ResultFile(
-                out, records, self.images, options, resume=self.resume, overwrite=self.overwrite
-            )
-            finished = {
-                image: record
-                for image, record in file.finished(self.images if self.resume else ())
-                if outputs.is_complete(image, len(record.boxes)) and self._has_boxes(image, record)
-            }
-            self._require_same_options(file, finished, outputs, records)
-            pending = self._checked(outputs, finished)
-            with file.appending(finished.values()) as stream:
-                totals = self._align(pending, outputs, records, stream)
-            totals.kept = file.finish()
+            pending = self._pending()
+            with opened(out, form) as stream:
+                self.quiet |= stream.isatty()
+                return self._align(pending, lambda _, result: stream.write(form.lines(result)))
+        file = self._file = ResultFile(out, form, self.images, self.guard, self.resume)
+        file.check(self._settings)
+        self._record, pending = file.record, self._pending()
+        with file.appending(pending) as append:
+            totals = self._align(pending, append)
+        totals.kept = file.finish()
         return totals
 
-    def _require_same_options(
-        self,
-        file: ResultFile,
-        finished: Mapping[Path, SavedResult],
-        outputs: ImageOutputs,
-        records: RecordFormat,
-    ) -> None:
-        """Align a few finished images again, and refuse to resume if their results differ."""
+    def _entry(self, image: Path) -> Entry:
+        return Entry.of(image, (self.images[image], self._boxes), self._settings)
 
-        def is_repeated(image: Path, record: SavedResult) -> bool:
-            located = self.worker.locate(image.read_bytes(), self.images[image])
-            outputs.make(image, located)
-            return file.holds(record, records.lines(file_result(record.name, located.result)))
+    def _earlier(self, now: Entry, image: Path) -> Entry | None:
+        """Return the entry of the image's present result or labels, if it has any."""
+        if self._file:
+            saved = self._file.saved.get(now.source)
+            return saved.entry if saved else None
+        entries = self._record and self._record.entries.get(now.source)
+        return entries[-1] if entries and image in self._outputs.existing else None
 
-        # One match is enough, since the user may have corrected the other results by hand.
-        trials = [(image, record) for image, record in finished.items() if len(record.boxes)][:3]
-        if trials and not file.is_interrupted and not any(starmap(is_repeated, trials)):
-            raise OptionError(
-                f"the result of {trials[0][1].name} was made with another model or other options: "
-                "give those again, or leave out --resume to do every image anew"
-            )
+    def _is_done(self, image: Path) -> bool:
+        """Whether the image's result and files all exist, and were made from it as it is now."""
+        now, existing = self._entry(image), self._outputs.existing.get(image, [])
+        if earlier := self._earlier(now, image):
+            # Labels stay whichever model made them, so that a better one can label the rest.
+            has_settings = self.wanted.pts or earlier.settings == now.settings
+            faces = earlier.faces if has_settings and earlier.has_input_of(now) else None
+        else:  # Labels that are not in the record may have been made by hand.
+            faces = sum(path.suffix == ".pts" for path in existing) or None
+        paths = self._outputs.paths(image, faces or 0)
+        if earlier and len(earlier.files) < len(paths):
+            return False  # The last run made no drawing or crops, so any that exist may be stale.
+        return faces is not None and set(paths) <= set(existing)
 
-    def _has_boxes(self, image: Path, record: SavedResult) -> bool:
-        """Whether an earlier result is for the boxes that the image is given now."""
-        options, rows = self.worker.options, self.images[image]
-        options = options if rows is None else options.with_boxes(rows)
-        if options.boxes is None:
-            return True
-        given: Any = [corners_of(b.values, b.format or options.box_format) for b in options.boxes]
-        if options.box_units == "relative":
-            try:
-                given = self.worker.pipeline.prepare(image.read_bytes(), options).boxes
-            except (FacepinError, OSError):
-                return False
-        now, earlier = (
-            {*map(tuple, np.array(boxes, np.float32).tolist())} for boxes in (given, record.boxes)
-        )
-        return earlier <= now if options.min_score else earlier == now
-
-    def _checked(self, outputs: ImageOutputs, done: Collection[Path]) -> list[Path]:
-        """Return the images to align, after checking that no existing file would change."""
+    def _pending(self) -> list[Path]:
+        """Return the images to align. Without --resume, a file in the way stops the run here."""
 
         def check(image: Path) -> None:
-            try:
-                files = outputs.make(
-                    image, self.worker.locate(image.read_bytes(), self.images[image])
-                )
-            except (FacepinError, OSError):
-                return  # It will fail again, and be reported then.
-            outputs.check(image, files)
+            now, files = self._entry(image), None
+            if not all(self._is_own(now, path) for path in self._outputs.existing[image]):
+                # Another run may have made the very same files. A failure is reported later.
+                with suppress(FacepinError, OSError):
+                    located = self.worker.locate(image.read_bytes(), self.images[image])
+                    files = self._outputs.make(image, located)
+            if files is not None:
+                self._check_files(image, now, files)
 
-        pending = [image for image in self.images if image not in done]
-        if not self.overwrite:
-            doubtful = list(filter(outputs.existing, pending))
-            list(map_images(check, doubtful, "checking files", self.threads, hidden=self.quiet))
-        return pending
+        if not (self.resume or self.guard.overwrite):
+            existing = self._outputs.existing
+            list(map_images(check, existing, "checking files", self.threads, hidden=self.quiet))
+        # What an interrupted run has finished is kept even without --resume.
+        skippable = self.images if self.resume else self._file.drafted() if self._file else ()
+        done = set(filter(self._is_done, skippable))
+        return [image for image in self.images if image not in done]
 
-    def _align(
-        self,
-        pending: list[Path],
-        outputs: ImageOutputs,
-        records: RecordFormat | None = None,
-        stream: TextIO | None = None,
-    ) -> Totals:
-        def align(image: Path) -> FileResult:
-            try:
-                located = self.worker.locate(image.read_bytes(), self.images[image])
-                outputs.save(image, outputs.make(image, located))
-            except (FacepinError, OSError) as error:
-                return file_result(image, error)
-            return file_result(image, located.result)
+    def _is_own(self, now: Entry, path: Path) -> bool:
+        """Whether the file is just as a run with these settings wrote it for this image."""
+        entries = self._record.entries.get(now.source, []) if self._record else []
+        hashes = [each for e in entries if not e.changes(now.settings) for each in e.files]
+        return bool(hashes) and digest(path.read_bytes()) in hashes
 
+    def _check_files(self, image: Path, now: Entry, files: Mapping[Path, bytes]) -> None:
+        for path in [*files, *self._outputs.existing.get(image, [])]:
+            self.guard.check(path, lambda p: p.read_bytes() == files.get(p) or self._is_own(now, p))
+
+    def _require_no_loss(self, image: Path, now: Entry, faces: int) -> None:
+        earlier = self._earlier(now, image)
+        if self.guard.overwrite or not earlier:
+            return
+        if self._file and self._file.saved[now.source].is_corrected:
+            raise OptionError("its result was corrected by hand: give --overwrite to replace it")
+        # Fewer faces are to be expected of a new image, or of new boxes.
+        is_new = earlier.stamp != now.stamp or self.images[image] is not None or self._boxes[0]
+        if faces < (earlier.faces or 0) and (earlier.changes(now.settings) or not is_new):
+            raise OptionError(
+                f"this run finds {faces} faces where there were {earlier.faces}: give --overwrite "
+                "to replace them"
+            )
+
+    def _align_one(self, image: Path) -> tuple[Entry, FileResult]:
+        now = self._entry(image)
+        try:
+            located = self.worker.locate(image.read_bytes(), self.images[image])
+            files, faces = self._outputs.make(image, located), len(located.result["faces"])
+            self._require_no_loss(image, now, faces)
+            self._check_files(image, now, files)
+            # The first face's file is written last, so if it exists then all the others do too.
+            for path, content in reversed(files.items()):
+                if not (path.is_file() and path.read_bytes() == content):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    write_atomically(path, content)
+            for path in set(self._outputs.existing.get(image, [])) - files.keys():
+                path.unlink(missing_ok=True)
+        except (FacepinError, OSError) as error:
+            return now, file_result(image, error)
+        now.faces, now.files = faces, [digest(content) for content in files.values()]
+        return now, file_result(image, located.result)
+
+    def _align(self, pending: list[Path], save: Callable[[Entry, FileResult], object]) -> Totals:
         totals = Totals(skipped=len(self.images) - len(pending))
-        hidden = self.quiet or bool(stream and stream.isatty())
-        for result in map_images(align, pending, "", self.threads, hidden=hidden):
-            if records and stream:
-                stream.write(records.lines(result))
-            totals.faces += len(result.get("faces", ()))
+        for entry, result in map_images(
+            self._align_one, pending, "", self.threads, hidden=self.quiet
+        ):
             if "error" in result:
                 totals.failed += 1
                 detail = result["error"]["detail"].removeprefix(f"{result['file']}: ")
                 tqdm.write(f"facepin: {result['file']}: {detail}", sys.stderr)
+            if "error" not in result or not self.wanted.pts:
+                save(entry, result)
+            totals.faces += entry.faces or 0
         return totals
 
 

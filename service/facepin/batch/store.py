@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from facepin.errors import OptionError
+from facepin.io.atomic import naming
 from facepin.io.paths import absolute
 
 DRAFT = ".draft-"
@@ -46,7 +47,7 @@ class Folder:
         if self.store.type_name not in ("s3", "gcs"):  # Uploads to these are already atomic.
             self.store.create_dir(posixpath.dirname(path))
             draft = f"{self.path}/{DRAFT}{uuid.uuid4().hex}"
-        with self.store.open_output_stream(draft, compression=None) as stream:
+        with naming(path), self.store.open_output_stream(draft, compression=None) as stream:
             stream.write(content)
         if draft != path:
             self.store.move(draft, path)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 
 from facepin.errors import FacepinError, describe
+from facepin.io.atomic import naming
 
 COMMANDS = {
     "serve": ("serve", "run the HTTP service"),
@@ -60,13 +61,15 @@ def dispatch(
         parser.error(f"choose a command: {', '.join(commands)}")
     try:
         status: int = command.run(args)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader, such as `head`, closed the pipe. Redirect standard output, or Python would
-        # print another error when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return BROKEN_PIPE
+        with naming("standard output"):
+            sys.stdout.flush()
     except (FacepinError, OSError) as error:
+        try:
+            sys.stdout.flush()
+        except OSError:  # Redirect standard output, or Python would report this again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # The reader, such as `head`, has read enough.
+            return BROKEN_PIPE
         print(f"{prog}: {describe(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -7,7 +7,6 @@ from pathlib import Path
 from facepin.cli.arguments import (
     add_crop_arguments,
     add_face_arguments,
-    check_not_input,
     count,
     positive,
     read_job,
@@ -40,35 +39,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--resume", action="store_true", help="skip the images that have their results and files"
     )
     output.add_argument(
-        "--overwrite", action="store_true", help="replace files that differ from this run's"
+        "--overwrite", action="store_true", help="replace results and files even if some are lost"
     )
     add_crop_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from facepin.batch.formats import CsvFormat, ResultFormat, is_csv
     from facepin.batch.job import FileAligner
     from facepin.batch.outputs import Destinations
-    from facepin.batch.records import format_of
     from facepin.batch.runner import Runner, list_images
     from facepin.derived.crops import Framing
+    from facepin.io.guard import Guard
 
     pts_folder, out = (args.out, None) if args.format == "pts" else (None, args.out)
     if args.format == "pts" and not pts_folder:
         raise OptionError("--format pts needs --out FOLDER")
-    check_not_input("--out", out, args.table, *args.images)
     job, framing = read_job(args), Framing(args.template, args.size, args.margin)
     wanted = Destinations(pts_folder, args.draw, args.crops and Path(args.crops), framing)
     images, unmatched = list_images(args.images, args.table, job.options.box_format, wanted)
     if unmatched and not args.quiet and any(path.is_dir() for path in args.images):
         note = f"{count(len(unmatched), 'image')} not among those given, such as {unmatched[0]}"
         print(f"facepin: {args.table} names {note}", file=sys.stderr)
-    worker, records = FileAligner(job), None
-    if not pts_folder:
+    worker, form = FileAligner(job), ResultFormat()
+    if not pts_folder and is_csv(out, args.format):
         fields = [*job.options.include, *["crop"] * bool(args.crops)]
-        records = format_of(out, args.format)(("file", "face", "error"), fields, worker.aligner)
-    runner = Runner(worker, images, wanted, args.resume, args.overwrite, args.jobs, args.quiet)
+        form = CsvFormat(("file", "face", "error"), fields, worker.aligner)
     try:
-        totals = runner.run(records, out)
+        with Guard([args.model, args.detector, args.table, *images], args.overwrite) as guard:
+            runner = Runner(worker, images, wanted, guard, args.resume, args.jobs, args.quiet)
+            totals = runner.run(form, out)
     except KeyboardInterrupt:
         if args.out:
             print("facepin: interrupted; add --resume to go on", file=sys.stderr)

@@ -30,15 +30,21 @@ def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from facepin.batch.box_table import read_box_table
-    from facepin.batch.bulk import BulkJob, lock_output, ray_session
+    from facepin.batch.bulk import BulkJob, ray_session
     from facepin.derived.crops import Framing
+    from facepin.io.guard import Guard
     from facepin.threads import usable_cpus
 
     options, framing = read_job(args), Framing(args.template, args.size, args.margin)
     table = read_box_table(args.table, options.options.box_format) if args.table else {}
     folder = args.table.parent if table else Path()
-    with lock_output(args.out):
+    with Guard([args.model, args.detector, args.table]) as guard:
+        # An object store cannot be locked. `BulkJob` itself refuses folders that hold other files.
+        if "://" not in args.out:
+            guard.claim(Path(args.out), Path.exists, folder=True)
         job = BulkJob(args.source, args.out, options, table, folder, args.crops, framing)
+        if args.crops and "://" not in args.crops:
+            guard.claim(Path(args.crops), Path.exists, folder=True)
         total, failed = len(job.pending), 0
         if total:
             with (

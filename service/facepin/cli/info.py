@@ -5,6 +5,8 @@ import json
 import textwrap
 from typing import Any
 
+from facepin.io.atomic import naming
+
 _COMMERCIAL_USE = {True: "allowed", False: "not allowed", None: "not stated"}
 _INDENT = 17
 
@@ -32,7 +34,9 @@ def run(args: argparse.Namespace) -> int:
         card = loaded.card.model_dump(mode="json")
         facts = {"name": path.stem, "points": len(card["point_names"]), **card}
         facts["size_bytes"] = path.stat().st_size
-        print(json.dumps(facts) if args.json else "\n" * bool(index) + _as_text(facts, is_detector))
+        text = json.dumps(facts) if args.json else "\n" * bool(index) + _as_text(facts, is_detector)
+        with naming("standard output"):
+            print(text)
     return 0
 
 

@@ -4,14 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from facepin.cli.arguments import (
-    add_face_arguments,
-    check_not_input,
-    count,
-    positive,
-    read_job,
-    read_options,
-)
+from facepin.cli.arguments import add_face_arguments, count, positive, read_job, read_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,22 +26,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from facepin.batch.formats import CsvFormat, ResultFormat, is_csv
     from facepin.batch.job import FileAligner
-    from facepin.batch.records import format_of
+    from facepin.batch.record import Entry
     from facepin.batch.video import track_video
     from facepin.imaging.video import Video
+    from facepin.io.guard import Guard
     from facepin.pipeline.options import TrackOptions
 
-    check_not_input("--out", args.out, args.video)
-    check_not_input("--draw", args.draw, args.video)
-    video, options = Video(args.video), read_options(args, TrackOptions)
-    pipeline = FileAligner(read_job(args, min_score=0)).pipeline
-    records = format_of(args.out, args.format)(
-        ("frame", "time", "id"), options.include, pipeline.default
+    options, worker = read_options(args, TrackOptions), FileAligner(read_job(args, min_score=0))
+    settings = worker.settings() | options.model_dump(
+        include={"min_score", "smooth", "detect_every"}
     )
-    frames, faces = track_video(
-        pipeline, options, video, records, args.out, args.draw, args.overwrite, args.quiet
-    )
+    entry, video, form = Entry.of(args.video, None, settings), Video(args.video), ResultFormat()
+    if is_csv(args.out, args.format):
+        form = CsvFormat(("frame", "time", "id"), options.include, worker.aligner)
+    with Guard([args.model, args.detector, args.video], args.overwrite) as guard:
+        frames, faces = track_video(
+            worker.pipeline, options, entry, video, form, args.out, args.draw, guard, args.quiet
+        )
     if not args.quiet:
         print(f"{count(frames, 'frame')}, {count(faces, 'face')}", file=sys.stderr)
     return 0

@@ -3,10 +3,10 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from facepin.errors import FacepinError, OptionError
+from facepin.errors import FacepinError
 
 
 @contextmanager
@@ -49,29 +49,6 @@ def publish(draft: Path, path: Path) -> None:
     with draft.open("ab") as stream:
         os.fsync(stream.fileno())
     draft.replace(path)
-
-
-@contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Lock `path` against other runs. The system releases the lock if this process is killed."""
-    # This import is slow, and the service never needs it.
-    from filelock import FileLock, Timeout
-
-    if is_stream(path):
-        yield
-        return
-    target = path.resolve()
-    lock_file = target.with_name(f".{target.name}.lock")
-    try:
-        lock = FileLock(lock_file).acquire(blocking=False)
-    except Timeout:
-        raise OptionError(f"another run is writing {path}") from None
-    with lock:
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                lock_file.unlink()
 
 
 def is_stream(path: Path) -> bool:

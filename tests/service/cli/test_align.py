@@ -11,6 +11,7 @@ import pytest
 
 from facepin.aligner import Aligner
 from facepin.derived.crops import crop_faces
+from facepin.detection import Detector
 from facepin.imaging import read_image
 from facepin.model.file import write_model
 from facepin.pipeline.options import parse_options
@@ -77,7 +78,16 @@ def test_csv_has_the_numbers_of_the_json(facepin):
         "inner_lips_7_score": face["point_scores"][67],
     }
     assert {name: float(rows[2][name]) for name in expected} == expected
-    assert {path.name for path in Path("results").iterdir()} == {"faces.csv", ".faces.csv.options"}
+    assert {path.name for path in Path("results").iterdir()} == {"faces.csv", ".faces.csv.record"}
+
+
+def test_result_files_say_which_model_and_detector_made_them(facepin, model_file):
+    shutil.copy("photos/a.jpg", "photos/new.jpg")
+    model, detector = Aligner(model_file).version, Detector().version
+    table = list(csv.DictReader(io.StringIO(facepin(f"{ALL} --format csv")[1])))
+    for boxed, detected in (lines(facepin(ALL)[1])[:2], table[:2]):
+        assert boxed["model_version"] == detected["model_version"] == model
+        assert not boxed.get("detector_version") and detected["detector_version"] == detector
 
 
 def test_a_name_stays_text_in_a_spreadsheet_and_the_csv_serves_as_boxes(facepin):
@@ -129,7 +139,7 @@ def test_crops_and_drawings_do_not_change_the_points(facepin):
 def test_images_with_one_stem_get_their_own_files(facepin):
     shutil.copy("photos/a.jpg", "photos/a.jpeg")
     assert facepin(f"align photos/a.jpg photos/a.jpeg {BOX} --format pts --out labels")[0] == 0
-    assert sorted(path.name for path in Path("labels").iterdir()) == ["a.jpeg.pts", "a.jpg.pts"]
+    assert sorted(path.name for path in Path("labels").glob("a*")) == ["a.jpeg.pts", "a.jpg.pts"]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +157,7 @@ def test_images_with_one_stem_get_their_own_files(facepin):
         ("align photos --boxes absent.csv", "absent.csv: No such file"),
         ("align photos/a.jpg --box 0.1,0.1,0.5,0.5", "relative"),
         (f"{ALL} --out photos/boxes.csv", "would replace an input"),
-        (f"align photos/a.jpg {BOX} --draw photos/a.jpg --overwrite", "is an input"),
+        (f"align photos/a.jpg {BOX} --draw photos/a.jpg --overwrite", "would replace an input"),
         (f"align --draw photos/trip/b.png photos/a.jpg {BOX}", "exists already"),
     ],
 )

@@ -3,6 +3,8 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +13,17 @@ import pytest
 from facepin.batch.box_table import read_box_table
 from facepin.batch.job import FileAligner, JobOptions
 from facepin.errors import OptionError
+from facepin.io.guard import Guard
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.result import offered_includes
+from full_disk import room_for
 from sample_face import aligner
 
 pytest.importorskip("pyarrow", reason="needs the ray extra")
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from facepin.batch.bulk import BulkJob, lock_output
+from facepin.batch.bulk import BulkJob
 
 INCLUDES = offered_includes(aligner())
 OPTIONS = f"photos --boxes photos/boxes.csv --model face68-open --include {','.join(INCLUDES)}"
@@ -32,6 +36,11 @@ def in_single_precision(value):
     if isinstance(value, list):
         return [in_single_precision(item) for item in value]
     return np.float32(value) if isinstance(value, float) else value
+
+
+def messages(job):
+    """Leaves out the notice that Ray prints the first time that it runs on a machine."""
+    return [line for line in job.stderr.splitlines() if "authentication_token_loader" not in line]
 
 
 def rows():
@@ -62,7 +71,7 @@ def test_ray_gives_the_results_and_crops_of_align_and_prints_no_errors(photos, f
     command = f"-m facepin bulk {OPTIONS} --out out --crops cut --workers 1 --batch-size 2"
     job = subprocess.run([sys.executable, *command.split()], capture_output=True, text=True)
     assert (job.returncode, job.stdout) == (1, "")
-    assert job.stderr == "3 images, 1 failed; 0 were done already\n"
+    assert messages(job) == ["3 images, 1 failed; 0 were done already"]
     assert "truncated" in rows()[2]["error"]["detail"]
     text = facepin(f"align {OPTIONS} --crops crops")[1]
     lines = text.replace('"photos/', '"').replace('"crops/', '"').splitlines()
@@ -133,6 +142,48 @@ def test_a_folder_with_other_files_is_not_written_to(photos, facepin, flags):
     assert "holds other files" in err
 
 
+class DyingStore(BaseHTTPRequestHandler):
+    """An empty S3 bucket that takes a job's settings, and then fails whatever a worker asks."""
+
+    def answer(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        is_alive = ".draft-" not in self.path
+        root = b"CompleteMultipartUploadResult"  # The client checks this name in no other answer.
+        body = b"<%s><UploadId>1</UploadId></%s>" % (root, root) * (self.command in ("GET", "POST"))
+        self.send_response(403 if not is_alive else 404 if self.command == "HEAD" else 200)
+        self.send_header("ETag", '"1"')
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_GET = do_HEAD = do_POST = do_PUT = answer
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.slow
+def test_a_store_that_dies_during_the_job_is_reported_in_one_line(photos, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with HTTPServer(("127.0.0.1", 0), DyingStore) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        place = f"endpoint_override=127.0.0.1:{server.server_port}&scheme=http&region=us-east-1"
+        command = f"-m facepin bulk photos --out s3://key:secret@bucket/out?{place} --workers 1"
+        job = subprocess.run([sys.executable, *command.split()], capture_output=True, text=True)
+        server.shutdown()
+    assert job.returncode == len(messages(job)) == 1, job.stderr
+    assert "the job stopped" in job.stderr and "bucket" in job.stderr
+    assert "secret" not in job.stderr
+
+
+def test_a_worker_that_cannot_write_reports_the_file(new_job):
+    job = new_job()
+    with room_for(100):
+        [report] = job.worker.align_batch(pa.Table.from_pylist(job.pending)).to_pylist()
+    assert "out/aligned-" in report["error"] and "too large" in report["error"]
+
+
 def test_a_second_job_in_the_same_folder_is_refused(photos, facepin):
-    with lock_output("out"):
+    with Guard() as guard:
+        guard.claim(Path("out"), folder=True)
         assert "another run" in facepin(f"bulk {OPTIONS} --out out")[2]

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -64,6 +65,14 @@ def test_align_starts_without_scipy():
     assert len(json.loads(done.stdout)["faces"]) == 1
     assert "numba.np.arraymath" in done.stderr  # which is what would import it
     assert "scipy._lib" not in done.stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has a full device")
+def test_a_full_standard_output_is_named_in_one_line():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "facepin", "info", "face68"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.stderr == "facepin: standard output: No space left on device\n"
 
 
 def test_info_shows_the_detectors_card(capsys):

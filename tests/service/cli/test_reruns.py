@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from full_disk import room_for
+
 pytestmark = pytest.mark.usefixtures("photos")
 BOX = "--box 178,74,270,172"
 ALL = "align photos --boxes photos/boxes.csv --jobs 1"
@@ -26,7 +28,7 @@ def rows(path):
 
 
 def names(folder):
-    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*.*"))
+    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("[!.]*.*"))
 
 
 @pytest.fixture
@@ -84,7 +86,7 @@ def test_an_interrupted_rerun_keeps_both_the_partial_and_the_previous_file(facep
     assert facepin(command)[0] == 130
     partial = Path(draft).read_bytes()
     assert b"b.png" in partial
-    reading.on["a.jpg"] = ctrl_c
+    reading.on["c.bmp"] = ctrl_c
     assert facepin(command)[0] == 130
     assert Path(draft).read_bytes() == partial
     assert Path(out).read_bytes() == finished[Path(out)]
@@ -138,6 +140,93 @@ def test_resume_redoes_an_image_whose_file_or_boxes_changed(facepin, photos, rea
     assert facepin(f"{ALL} --out {out} --resume")[0] == 0
     assert reading == ["a.jpg", "c.bmp"]
     assert Path(out).read_text() == facepin(f"{ALL} --format {Path(out).suffix[1:]}")[1]
+
+
+def replace_by_older(image):
+    image.write_bytes(Path("photos/trip/c.bmp").read_bytes())
+    os.utime(image, (1, 1))
+
+
+@pytest.mark.parametrize("output", ["--out faces.csv --crops made", "--out made --format pts"])
+def test_resume_redoes_an_image_that_was_replaced_by_an_older_file(facepin, photos, output):
+    command = f"align photos --box 9,9,90,90 {output}"
+    facepin(command)
+    replace_by_older(photos / "a.jpg")
+    assert facepin(f"{command} --resume")[0] == 0
+    [a], [c] = Path("made").glob("a.*"), Path("made").glob("trip/c.*")
+    assert a.read_bytes() == c.read_bytes()
+
+
+def test_resume_redoes_an_image_that_was_replaced_during_the_run(facepin, photos, reading):
+    reading.on["b.png"] = lambda: shutil.copy(photos / "trip/c.bmp", photos / "a.jpg")
+    command = "align photos --box 9,9,90,90 --jobs 1"
+    facepin(f"{command} --out faces.jsonl")
+    assert facepin(f"{command} --out faces.jsonl --resume")[0] == 0
+    assert Path("faces.jsonl").read_text() == facepin(command)[1]
+
+
+@either_format
+def test_a_stricter_option_drops_faces_only_on_request(facepin, out):
+    facepin(f"{ALL} --out {out}")
+    before = Path(out).read_bytes()
+    status, _, err = facepin(f"{ALL} --out {out} --min-score 1")
+    assert status == 1 and "0 faces where there were 2" in err
+    assert Path(out).read_bytes() == before
+    assert facepin(f"{ALL} --out {out} --min-score 1 --overwrite")[0] == 0
+    assert len(Path(out).read_bytes()) < len(before)
+
+
+@either_format
+def test_a_value_corrected_by_hand_is_undone_only_on_request(facepin, photos, out):
+    command = f"{ALL} --out {out}"
+    facepin(command)
+    made = Path(out).read_text()
+    Path(out).write_text(corrected := made.replace("178.0", "177.5"))
+    status, _, err = facepin(command)
+    assert status == 1 and "corrected result for photos/a.jpg" in err
+    assert facepin(f"{command} --resume")[0] == 0
+    os.utime(photos / "a.jpg", (1, 1))
+    status, _, err = facepin(f"{command} --resume")
+    assert status == 1 and "corrected by hand" in err
+    assert Path(out).read_text() == corrected
+    assert facepin(f"{command} --overwrite")[0] == 0
+    assert Path(out).read_text() == made
+
+
+def test_resume_adds_to_a_table_that_a_spreadsheet_sorted_and_saved(facepin, photos):
+    facepin(f"{ALL} --out faces.csv")
+    before = rows("faces.csv")
+    header, a, b1, b2, c = Path("faces.csv").read_text().splitlines()
+    Path("faces.csv").write_bytes("\r\n".join([header, b1, c, b2, a]).encode("utf-8-sig"))
+    shutil.copy(photos / "a.jpg", photos / "z.jpg")
+    assert facepin(f"{ALL} --out faces.csv --resume")[0] == 0
+    assert rows("faces.csv")[:-1] == before
+
+
+def test_a_correction_made_during_the_run_stays(facepin, reading):
+    facepin(f"{ALL} --out faces.csv")
+    corrected = Path("faces.csv").read_text().replace("178.0", "177.25")
+    reading.on["b.png"] = lambda: Path("faces.csv").write_text(corrected)
+    assert "edited during the run" in facepin(f"{ALL} --out faces.csv")[2]
+    assert Path("faces.csv").read_text() == corrected
+
+
+def test_the_same_name_in_another_working_folder_is_another_image(facepin, monkeypatch):
+    facepin("align photos/a.jpg --box 9,9,90,90 --out faces.csv")
+    Path("day2/photos").mkdir(parents=True)
+    shutil.copy("photos/trip/c.bmp", "day2/photos/a.jpg")
+    monkeypatch.chdir("day2")
+    assert "--overwrite" in facepin("align photos/a.jpg --box 9,9,90,90 --out ../faces.csv")[2]
+
+
+def test_a_full_disk_is_named_and_the_run_can_be_resumed(facepin):
+    with room_for(4000):
+        status, _, err = facepin(f"{ALL} --out faces.csv")
+    assert (status, err) == (1, "facepin: faces.unfinished.csv: File too large\n")
+    assert facepin(f"{ALL} --out faces.csv --resume")[0] == 0
+    assert Path("faces.csv").read_text() == facepin(f"{ALL} --format csv")[1]
+    with room_for(4000):
+        assert "crops/a.face1.png: File too large" in facepin(f"{ALL} --crops crops")[2]
 
 
 def assert_refused_with(facepin, command, other, cause):

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shutil
 from pathlib import Path
 
 import cv2
@@ -11,6 +12,7 @@ from facepin.aligner import Aligner
 from facepin.imaging.video import Video
 from facepin.model.file import write_model
 from facepin.tracking import Tracker
+from full_disk import room_for
 from random_models import random_model
 from sample_images import difference
 from support import SAMPLE_BOX, SAMPLE_PHOTO
@@ -93,14 +95,9 @@ def test_a_video_that_is_cut_short_keeps_its_rows_but_replaces_no_earlier_result
 
 
 def test_a_full_disk_fails_and_keeps_the_earlier_video(facepin):
-    resource = pytest.importorskip("resource", reason="Windows has no limit on file sizes to set")
     Path("drawn.avi").write_text("a good video")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
-    try:
+    with room_for(50_000):
         status, _, err = facepin(f"{TRACK} --draw drawn.avi --overwrite")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert status == 1 and "cannot write the video drawn.avi" in err
     assert Path("drawn.avi").read_text() == "a good video"
 
@@ -109,6 +106,23 @@ def test_a_file_that_is_not_ours_is_not_replaced(facepin):
     Path("labels.csv").write_text("frame,blink\n1,yes\n")
     assert "--overwrite" in facepin(f"{TRACK} --out labels.csv")[2]
     assert Path("labels.csv").read_text() == "frame,blink\n1,yes\n"
+
+
+@pytest.mark.parametrize("change", ["video", "correction", "option"])
+def test_results_are_replaced_unasked_only_if_nothing_is_lost(facepin, change):
+    command = f"{TRACK} --out faces.csv"
+    assert facepin(command)[0] == facepin(command)[0] == 0
+    if change == "video":
+        command = command.replace("clip.avi", shutil.copy("clip.avi", "other.avi"))
+    elif change == "correction":
+        Path("faces.csv").write_text(Path("faces.csv").read_text().replace("0.04,", "0.05,"))
+    else:
+        command += " --min-score 1"
+    before = Path("faces.csv").read_bytes()
+    status, _, err = facepin(command)
+    assert status == 1 and "--overwrite" in err
+    assert Path("faces.csv").read_bytes() == before
+    assert facepin(f"{command} --overwrite")[0] == 0
 
 
 def test_a_whole_image_model_needs_no_box(facepin):
