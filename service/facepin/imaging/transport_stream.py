@@ -57,6 +57,8 @@ def _is_picture_incomplete(packets: list[bytes], frames: list[list[bytes]]) -> b
     if len(frames) > 1 and _MPEG2_PICTURE.search(_payload(frames[-2])):
         before, last = (_MPEG2_SLICE_ROW.findall(_payload(frame))[-1:] for frame in frames[-2:])
         return last < before
+    if not hasattr(cv2, "IStreamReader"):  # Before 4.11, OpenCV cannot decode video in memory.
+        return False
     # OpenCV hides decoding errors. But a decoder reads past the end of a frame only if the picture
     # is incomplete, so then the picture depends on which bytes are appended.
     end = frames[-1][-1]
