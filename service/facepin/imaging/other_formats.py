@@ -42,12 +42,28 @@ from facepin.imaging.orientation import turned_size, upright_view, valid_orienta
 ORIENTED_BY_DECODER = frozenset({"TIFF", "HEIC"})
 MAX_PNG_CHUNKS = 100_000
 
+
+class _TiffFile(TiffImageFile):
+    """Hides a TIFF's unnamed extra planes, on which Pillow 13.1 fails if they are uncompressed."""
+
+    def _setup(self) -> None:
+        tags = self.tag_v2
+        extra = tags.get(_TAG.ExtraSamples, ())
+        if extra and not any(extra) and tags.get(_TAG.PlanarConfiguration) == _SEPARATE_PLANES:
+            count = tags[_TAG.SamplesPerPixel]
+            for tag in tags.keys() & _PLANE_TAGS:
+                tags[tag] = tags[tag][: len(tags[tag]) // count * (count - len(extra))]
+            tags[_TAG.SamplesPerPixel] = count - len(extra)
+            del tags[_TAG.ExtraSamples]
+        super()._setup()
+
+
 # `Image.open` is avoided, because it could pick any plugin that another library has registered.
 _READERS: dict[str, type[ImageFile]] = {
     "JPEG": JpegImageFile,
     "PNG": PngImageFile,
     "WEBP": WebPImageFile,
-    "TIFF": TiffImageFile,
+    "TIFF": _TiffFile,
     "BMP": BmpImageFile,
     "GIF": GifImageFile,
     "AVIF": AvifImagePlugin.AvifImageFile,
