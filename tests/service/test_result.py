@@ -8,7 +8,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from facepin.aligner import Aligner
-from facepin.batch.records import CsvFormat
+from facepin.batch.formats import CsvFormat
 from facepin.errors import OptionError
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.pipeline import Pipeline

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from facepin.errors import FacepinError, OptionError
-from facepin.io.atomic import exclusive, write_atomically
+from facepin.io.atomic import write_atomically
+from facepin.io.guard import Guard
 from facepin.model.bundled import SUFFIX
 from facepin_trainer.bundled.hashing import content_hash, hash_of
 from facepin_trainer.bundled.rebuild.cards import VERSION_DIGITS, read_card, stamp_card, version_of
@@ -147,7 +148,8 @@ class Builder:
         paths |= {"out": out, "cache": folder.with_name("cache")}
 
         folder.mkdir(parents=True, exist_ok=True)
-        with exclusive(done):
+        with Guard(overwrite=True) as guard:
+            guard.claim(done)
             if done.exists() and out.exists():
                 print(f"{step.name} is up to date.", file=sys.stderr)
             else:
