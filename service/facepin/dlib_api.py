@@ -55,6 +55,8 @@ class point:
     """Whole coordinates. Give x and y, or another point, which is rounded."""
 
     __slots__ = ("x", "y")
+    x: Any
+    y: Any
 
     def __init__(self, x: Any, y: Any = None) -> None:
         self.x, self.y = (_round(x.x), _round(x.y)) if y is None else (x, y)
@@ -179,7 +181,7 @@ class rectangle:
     def contains(self, x: Any, y: int | None = None) -> bool:
         """Whether another rectangle, a point, or the coordinates x and y lie in this one."""
         if hasattr(x, "left"):
-            return self + x == self
+            return bool(self + x == self)
         x, y = (x.x, x.y) if y is None else (x, y)
         return bool(self.left() <= x <= self.right() and self.top() <= y <= self.bottom())
 
