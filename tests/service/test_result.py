@@ -42,7 +42,8 @@ def test_every_include_fills_its_own_columns():
     text = table.header + table.lines(aligned([SAMPLE_BOX], include)) + table.lines(aligned([]))
     header, face, nothing = csv.reader(io.StringIO(text))
     assert len(set(header)) == len(header) == len(face) == len(nothing)
-    assert all(face) and not any(nothing)
+    assert header[-2:] == ["model_version", "detector_version"]
+    assert all(face[:-2]) and not any(nothing[:-2])
 
 
 def test_a_model_without_the_points_says_so():
