@@ -24,6 +24,8 @@ Units = Literal["pixels", "fractions", "percent", "scale"]
 Severity = Literal["error", "warning", "note"]
 Item = TypeVar("Item")
 Key = TypeVar("Key")
+# Saved predictions carry this text, so that they are not mistaken for a person's labels.
+MODEL_LABELLED = "Model-labelled by facepin"
 
 
 class DatasetError(FacepinError, ValueError):
@@ -167,7 +169,7 @@ class Dataset(HasScheme):
 
     def origin(self) -> str:
         """The description that a saved file carries, where its format has room for one."""
-        return "Model-labelled by facepin" if self.model_labelled else "Converted by facepin"
+        return MODEL_LABELLED if self.model_labelled else "Converted by facepin"
 
 
 def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:

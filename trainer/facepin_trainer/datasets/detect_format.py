@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,7 +53,7 @@ _JSON = (
 _TEXT = (
     TPS,
     PTS,
-    Format("DeepLabCut", deeplabcut.read, r'^"?bodyparts\b'),
+    Format("DeepLabCut", deeplabcut.read, r'^[ \t"]*bodyparts\b'),
     Format("WFLW", wflw.read, r"^[ \t]*(?:[-+\d.,e]+[ \t]+){206}.*\.[a-z]{3}", whole_set=True),
 )
 _BY_SUFFIX = {
@@ -72,24 +72,21 @@ _FORMAT_NAMES = (
 )
 
 
-def detect_format(
-    path: Path, options: ReadOptions, findings: list[Finding]
-) -> tuple[Format, list[Path]]:
-    """Returns the format of a file or folder, and the files to read.
-
-    A note is appended to `findings` for each part that is left out.
-    """
+def detect_formats(path: Path) -> dict[Path, Format]:
+    """Returns the format of a file, or of each annotation file in a folder."""
     if yolo_pose.lies_in_data_set(path):
-        return YOLO, [path]
+        return {path: YOLO}
     if path.is_dir():
-        return _detect_in_folder(path, options, findings)
+        return _detect_in_folder(path)
     suffix = path.suffix.lower()
     if suffix in IMAGE_SUFFIXES:
         raise DatasetError(f"{path} is an image: give its annotation file, or the folder")
     if suffix in (".xlsx", ".xls", ".ods", ".h5", ".zip", ".mat"):
         raise DatasetError(f"{path}: {suffix} files are not read: unpack it, or save it as CSV")
     if found := _format_of(path, _BY_SUFFIX.get(suffix, (*_XML, *_JSON, *_TEXT))):
-        return found, [path]
+        return {path: found}
+    is_yaml = suffix in (".yaml", ".yml")
+    yolo_pose.refuse_without_points(path, yolo_pose.label_files(path.parent) if is_yaml else [path])
     if suffix in (".xml", ".json", ".yaml", ".yml"):
         if label_studio.is_config(path):
             raise DatasetError(
@@ -99,7 +96,7 @@ def detect_format(
         raise DatasetError(
             f"{path} holds no landmarks in a known format: those are {_FORMAT_NAMES}"
         )
-    return TABLE, [path]
+    return {path: TABLE}
 
 
 def _format_of(path: Path, candidates: tuple[Format, ...]) -> Format | None:
@@ -110,9 +107,7 @@ def _format_of(path: Path, candidates: tuple[Format, ...]) -> Format | None:
     return next((each for each in candidates if re.search(each.signature, text, flags)), None)
 
 
-def _detect_in_folder(
-    folder: Path, options: ReadOptions, findings: list[Finding]
-) -> tuple[Format, list[Path]]:
+def _detect_in_folder(folder: Path) -> dict[Path, Format]:
     files = []
     for parent, subfolders, names in os.walk(folder):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
@@ -125,24 +120,36 @@ def _detect_in_folder(
         elif candidates is _TEXT and table.has_landmark_columns(file):
             formats[file] = TABLE
     if not formats:
+        yolo_pose.refuse_without_points(folder, files)
         tables = [file for file in files if file.suffix.lower() == ".csv"]
         if len(tables) == 1:
             # Assume that the only CSV file holds the labels. Its reader then says what it lacks.
-            return TABLE, tables
+            return {tables[0]: TABLE}
         raise DatasetError(
             f"{folder} has no annotation files; the known formats are {_FORMAT_NAMES}"
         )
+    return formats
+
+
+def files_of_split(
+    folder: Path, formats: Mapping[Path, Format], options: ReadOptions
+) -> tuple[list[Path], list[Finding]]:
+    """The files of the split that `options` asks for, and a note on each part that is left out."""
 
     def split_of(file: Path) -> Path:
         """The path that may say "test": the folder, if the file is named after its image."""
         return file.parent if formats[file] in (PTS, LABELME) else file
 
-    chosen, left = of_split(formats, lambda file: str(split_of(file).relative_to(folder)), options)
-    findings += split_note(map(split_of, left), options)
+    chosen, left = of_split(formats, lambda file: os.path.relpath(split_of(file), folder), options)
+    return chosen, split_note(map(split_of, left), options)
+
+
+def only_format(folder: Path, formats: Mapping[Path, Format], chosen: list[Path]) -> Format:
+    """The format of the `chosen` files. Raises DatasetError if they are not one set of labels."""
     kind, *others = dict.fromkeys(formats[file] for file in chosen)
     side_by_side = max(Counter(file.parent for file in chosen).values()) > 1
     if others or (kind.whole_set and side_by_side):
         by_format = group_by(chosen, formats.__getitem__).values()
         listed = first_few(file for files in by_format for file in files[:3])
         raise DatasetError(f"{folder} has several sets of labels ({listed}): name those to read")
-    return kind, chosen
+    return kind

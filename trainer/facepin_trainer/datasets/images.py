@@ -1,20 +1,32 @@
 """Finding the image that a record names, and turning the record into a sample of that image."""
 
+import filecmp
+import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path, PureWindowsPath
 
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
 from facepin.errors import FacepinError, describe
-from facepin.imaging import ImageHeader, read_header
-from facepin.imaging.orientation import turned_size
+from facepin.geometry import Pixels
+from facepin.imaging import ImageHeader, decode_image, read_header
+from facepin.imaging.orientation import turned_size, upright_view
 from facepin.io.paths import ImageIndex, absolute, find_images, folded, is_image_path
 from facepin_trainer.datasets.coordinates import box_in_pixels, in_pixels, labelled_size
 from facepin_trainer.datasets.dataset import Finding, ReadOptions, Sample, first_few
 from facepin_trainer.datasets.formats.records import RawSample
+
+_THUMBNAIL_SIDE = 64
+# Thumbnails that correlate less than this are of different images. Compression and a change of
+# brightness or contrast stay well above it.
+_MIN_CORRELATION = 0.9
 
 
 class ImageFinder:
@@ -28,6 +40,7 @@ class ImageFinder:
         self._normalised = cache(lambda folder: folded(absolute(folder)))
         self._first_folder: dict[Path, str] = {}
         self.header = cache(_header)
+        self._thumbnail = lru_cache(2)(lambda image: thumbnail(image.read_bytes()))
 
     def find(self, name: str, folder: Path) -> list[Path]:
         """All images that `name` may refer to, when it is written in a label file in `folder`."""
@@ -53,6 +66,15 @@ class ImageFinder:
         )
         return self._first_folder.setdefault(image, stated) != stated
 
+    def similarity(self, image: Path, embedded: Pixels) -> float:
+        """The correlation of an image with a label file's thumbnail."""
+        own = self._thumbnail(image)
+        # Old versions of labelme embed the stored pixels, without applying EXIF orientation.
+        views = embedded, upright_view(embedded, getattr(self.header(image), "orientation", 1))
+        return max(
+            cv2.matchTemplate(own, view.copy(), cv2.TM_CCOEFF_NORMED).item() for view in views
+        )
+
     def _roots(self, folder: Path) -> Iterator[Path]:
         """The folders to search, in order: --images, the labels' own, and ../images."""
         yield from filter(None, (self._images_folder, folder))
@@ -77,6 +99,18 @@ def _header(image: Path) -> ImageHeader | str:
         return describe(error)
 
 
+def thumbnail(content: bytes) -> Pixels:
+    """A small grey square of an image file, to recognise it by after it was encoded again."""
+    size = _THUMBNAIL_SIDE, _THUMBNAIL_SIDE
+    return np.asarray(cv2.resize(decode_image(content).pixels, size, interpolation=cv2.INTER_AREA))
+
+
+def fingerprints(samples: Sequence[Sample]) -> NDArray[np.uint64]:
+    """For each sample, 64 bits of the SHA-256 of its image file. A renamed copy gives the same."""
+    digest = cache(lambda image: hashlib.sha256(image.read_bytes()).digest()[:8])
+    return np.frombuffer(b"".join(digest(sample.image) for sample in samples), "<u8")
+
+
 def resolve(
     record: RawSample,
     folder: Path,
@@ -90,17 +124,19 @@ def resolve(
     `units` and `exif_ignored` are updated in place from the options and the image.
     """
     found = finder.find(record.image, folder) or finder.find(record.other_image_name, folder)
-    image = found[0] if len(found) == 1 else folder / PureWindowsPath(record.image).as_posix()
-    if len(found) == 1 and finder.is_claimed_twice(image, record.image, folder):
+    problem = None if len(found) == 1 else _not_found(record.image, found)
+    image = folder / PureWindowsPath(record.image).as_posix() if problem else found[0]
+    if not problem and record.is_named_after_image:
+        image, problem = _confirm_image(record, image, folder, finder, findings)
+    if [image] == found and finder.is_claimed_twice(image, record.image, folder):
         topic = "one image was taken for paths in different folders: is it the right one?"
         findings.append(Finding("warning", topic, f"{record.source} {record.image} as {image}"))
     size, orientation = None, 1
-    if len(found) != 1:
-        problem: tuple[str, str] | None = _not_found(record.image, found)
-    elif isinstance(header := finder.header(image), str):
-        problem = "unreadable image", f"{image}: {header}"
-    elif not (problem := _set_conventions(record, header, options)):
-        size, orientation = (header.width, header.height), header.orientation
+    if not problem:
+        if isinstance(header := finder.header(image), str):
+            problem = "unreadable image", f"{image}: {header}"
+        elif not (problem := _set_conventions(record, header, options)):
+            size, orientation = (header.width, header.height), header.orientation
     if problem:
         findings.append(Finding("error", problem[0], f"{record.source} {problem[1]}".rstrip()))
     return Sample(
@@ -114,6 +150,34 @@ def resolve(
         scale=record.scale,
         orientation=orientation,
     )
+
+
+def _confirm_image(
+    record: RawSample, stated: Path, folder: Path, finder: ImageFinder, findings: list[Finding]
+) -> tuple[Path, tuple[str, str] | None]:
+    """Chooses between the image that a label file states and the one that it is named after.
+
+    They differ when files were renamed after labelling. The copy of the image inside the file
+    decides. Returns the image, and the topic and detail of an error or None.
+    """
+    is_renamed = folded(stated.stem) != folded(record.other_image_name)
+    rivals = finder.find(record.other_image_name, folder) if is_renamed else []
+    rivals = [each for each in rivals if not filecmp.cmp(each, stated, shallow=False)]
+    if (embedded := record.thumbnail) is None:
+        topic = "the file is named after one image, but its imagePath names another: correct one"
+        return stated, (topic, f"{first_few(rivals)} or {stated}") if rivals else None
+    try:
+        similarity = {each: finder.similarity(each, embedded) for each in (stated, *rivals)}
+    except (FacepinError, OSError) as error:
+        return stated, ("unreadable image", f"{first_few([stated, *rivals])}: {describe(error)}")
+    best = max(similarity, key=similarity.__getitem__)
+    if similarity[best] < _MIN_CORRELATION:
+        topic = "the file's imageData shows another picture (remove it if the image was retouched)"
+        return stated, (topic, f"is not of {first_few(similarity)}")
+    if best != stated:
+        topic = "imagePath names another picture than imageData shows, so it was overruled"
+        findings.append(Finding("warning", topic, f"{record.source} labels {best}, not {stated}"))
+    return best, None
 
 
 def _not_found(name: str, found: list[Path]) -> tuple[str, str]:

@@ -21,7 +21,13 @@ from facepin_trainer.datasets.dataset import (
     Sample,
     first_few,
 )
-from facepin_trainer.datasets.detect_format import PTS, Format, detect_format
+from facepin_trainer.datasets.detect_format import (
+    PTS,
+    Format,
+    detect_formats,
+    files_of_split,
+    only_format,
+)
 from facepin_trainer.datasets.formats.records import Labels, RawSample
 from facepin_trainer.datasets.formats.tps import append_curves
 from facepin_trainer.datasets.images import ImageFinder, resolve
@@ -58,6 +64,7 @@ def read_dataset(paths: Sequence[Path], options: ReadOptions = _DEFAULTS) -> Dat
     dataset = points.merge([part for source in sources for part in _parts(source, options, finder)])
     if options.skip_bad:
         dataset = _without_bad_samples(dataset)
+    dataset = replace(dataset, model_labelled=all(labels.model_labelled for labels in files))
     dataset = _with_scheme(dataset)
     if options.points is not None:
         dataset = points.select_points(
@@ -69,18 +76,20 @@ def read_dataset(paths: Sequence[Path], options: ReadOptions = _DEFAULTS) -> Dat
 def _read_source(path: Path, options: ReadOptions) -> _LabelSource:
     if path.stat().st_size == 0 and path.is_file():
         raise DatasetError(f"{path} is empty")
-    findings: list[Finding] = []
-    kind, files = detect_format(path, options, findings)
-    read = {file: _read_file(kind, file, options, alone=len(files) == 1) for file in files}
-    predictions = [file for file, labels in read.items() if labels.model_labelled]
-    for file in predictions:
-        if len(predictions) < len(files):
-            del read[file]
+    formats = detect_formats(path)
+    files, findings = files_of_split(path, formats, options)
+    read = cache(lambda file: _read_file(formats[file], file, options, alone=len(files) == 1))
+    if any(read(file).model_labelled for file in files):
+        # Look in every split, or predictions named test.csv would pass for the test split.
+        by_people = {file: formats[file] for file in formats if not read(file).model_labelled}
+        if by_people:
+            files, findings = files_of_split(path, by_people, options)
             topic = "a model's guesses were not read (give their file on its own to read it)"
         else:
             topic = "these points are a model's guesses"
-        findings.append(Finding("note", topic, str(file)))
-    return _LabelSource(path, kind, read, findings)
+        findings += [Finding("note", topic, str(file)) for file in formats if file not in by_people]
+    kind = only_format(path, formats, files)
+    return _LabelSource(path, kind, {file: read(file) for file in files}, findings)
 
 
 def _parts(

@@ -82,7 +82,7 @@ _MAX_TICKS = 70
 @rc_context(_STYLE)
 def _error_curves(evaluation: Evaluation) -> bytes:
     """The cumulative error distribution: the share of samples within each error."""
-    figure, axes = _figure(7, 4)
+    figure, axes = _figure(5.5, 3.6)
     known = [np.sort(each.sample_errors[each.sample_errors >= 0]) for each in evaluation.results]
     widest = max(1.25 * evaluation.threshold, *(np.median(errors) * 2 for errors in known))
     widest = min(widest, 1.25 * max(errors[-1] for errors in known)) or widest
@@ -118,7 +118,7 @@ def _figure(width: float, height: float) -> tuple[Figure, Axes]:
 
 def _legend(axes: Axes, evaluation: Evaluation) -> None:
     names = [result.model for result in evaluation.results]
-    axes.legend(axes.get_lines(), names, loc="lower left", bbox_to_anchor=(0, 1), ncols=4)
+    axes.legend(axes.get_lines(), names, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
 
 
 def _svg(figure: Figure) -> bytes:

@@ -4,9 +4,15 @@ import json
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter
 
-from facepin_trainer.datasets.dataset import Dataset, DatasetError, ReadOptions, Sample
+from facepin_trainer.datasets.dataset import (
+    MODEL_LABELLED,
+    Dataset,
+    DatasetError,
+    ReadOptions,
+    Sample,
+)
 from facepin_trainer.datasets.formats.parsing import read_json
 from facepin_trainer.datasets.formats.records import Labels, RawSample, as_points, several_kinds
 
@@ -40,6 +46,7 @@ class _CocoFile(_Entry):
     images: list[_Image]
     annotations: list[_CocoAnnotation]
     categories: list[_Category] = []
+    info: JsonValue = None
 
 
 _SCHEMA = TypeAdapter(_CocoFile)
@@ -50,7 +57,7 @@ def read(path: Path, options: ReadOptions) -> Labels:
     images = {image.id: image for image in file.images}
     categories = {category.id: category for category in file.categories}
     unnamed = _Category(id="")
-    labels = Labels()
+    labels = Labels(model_labelled=MODEL_LABELLED in str(file.info))
     kinds: dict[tuple[str, ...], str] = {}
     flags = []
     for index, annotation in enumerate(file.annotations):

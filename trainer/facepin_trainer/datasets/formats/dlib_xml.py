@@ -10,15 +10,16 @@ import numpy as np
 
 from facepin.schemes import IBUG68
 from facepin_trainer.datasets.coordinates import to_stored
-from facepin_trainer.datasets.dataset import Dataset, ReadOptions, bounds
+from facepin_trainer.datasets.dataset import MODEL_LABELLED, Dataset, ReadOptions, bounds
 from facepin_trainer.datasets.formats.parsing import SOURCE, attribute, is_set, numbers, read_xml
 from facepin_trainer.datasets.formats.records import Labels, named_record
 from facepin_trainer.datasets.points import are_numbers
 
 
 def read(path: Path, options: ReadOptions) -> Labels:
-    labels = Labels()
-    for image in read_xml(path).iter("image"):
+    root = read_xml(path)
+    labels = Labels(model_labelled=root.findtext("name") == MODEL_LABELLED)
+    for image in root.iter("image"):
         for box in image.iter("box"):
             source = box.attrib[SOURCE]
             parts = [

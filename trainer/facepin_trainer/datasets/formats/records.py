@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from facepin.geometry import Array, Floats
+from facepin.geometry import Array, Floats, Pixels
 from facepin_trainer.datasets.dataset import (
     Box,
     DatasetError,
@@ -43,6 +43,10 @@ class RawSample:
     """The size that the image had when it was labelled, in formats that record it."""
     other_image_name: str = ""
     """A fallback name, which is tried if no image is found under `image`."""
+    is_named_after_image: bool = False
+    """True if the tool names each file after its image, so `other_image_name` rivals `image`."""
+    thumbnail: Pixels | None = None
+    """The image that was labelled, as `images.thumbnail` reduces it, if the file embeds a copy."""
     y_up: bool = False
     units: Units = "pixels"
     """The unit of both the points and the box."""

@@ -287,8 +287,7 @@ def read(path: Path, options: ReadOptions) -> Labels:
     labels = Labels(
         y_axis_assumed=options.y_axis is None and y_axis is None,
         columns_assumed=not columns.has_axes,
-        model_labelled=not columns.is_long
-        and all("score" in each for each in columns.points.values()),
+        model_labelled=_holds_predictions(columns),
     )
     rows = _data_rows(columns, labels, options)
     labels.records = [_record(row, columns) for row in rows]
@@ -309,6 +308,17 @@ def read(path: Path, options: ReadOptions) -> Labels:
         _keep_landmarks(labels, list(columns.points), columns.header.source)
         _read_stated_sizes(rows, labels.records, columns)
     return labels
+
+
+def _holds_predictions(columns: TableLayout) -> bool:
+    """Whether each point has a score, or the table has the columns of `predict` or of `align`.
+
+    A column named score is not enough, since people also grade their specimens.
+    """
+    names = set(columns.header.names)
+    if {"score", "yaxis"} <= names or {"score", "face", "error"} <= names:
+        return True
+    return not columns.is_long and all("score" in each for each in columns.points.values())
 
 
 def _data_rows(columns: TableLayout, labels: Labels, options: ReadOptions) -> list[Row]:

@@ -9,11 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from facepin.geometry import Floats, as_complex, as_pairs
-from facepin_trainer.datasets.dataset import Dataset, DatasetError, ReadOptions, TpsText
+from facepin_trainer.datasets.dataset import (
+    MODEL_LABELLED,
+    Dataset,
+    DatasetError,
+    ReadOptions,
+    TpsText,
+)
 from facepin_trainer.datasets.formats.parsing import as_scale, count, pair, read_lines
 from facepin_trainer.datasets.formats.records import MISSING, Labels, RawSample, as_points
 
 Lines = Iterator[tuple[str, str]]
+_PREDICTED = f"COMMENT={MODEL_LABELLED}"
 
 
 def read(path: Path, options: ReadOptions) -> Labels:
@@ -54,6 +61,9 @@ def read(path: Path, options: ReadOptions) -> Labels:
         elif key == "ID" and not value.isdigit():
             record.image = record.image or value
     _keep_text(path, listed, labels.records)
+    # A file of predictions may also hold a few records that the model could not label.
+    predicted = sum(line == _PREDICTED for _, line in listed)
+    labels.model_labelled = predicted > sum(len(each.points) > 0 for each in labels.records) / 2
     return labels
 
 
@@ -144,4 +154,6 @@ def write(dataset: Dataset, out: Path) -> str:
             key = _field(line)[0]
             lines.append(f"{key}={fields[key]}" if key in fields else line)
         lines += [f"{key}={value}" for key, value in fields.items() if key not in stated]
+        if dataset.model_labelled and sample.size and _PREDICTED not in text.rest:
+            lines.append(_PREDICTED)
     return "".join(f"{line}\n" for line in lines)

@@ -1,6 +1,8 @@
 """YOLO pose: a YAML file, and one label file for each image, in fractions of the image's size."""
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from facepin.errors import describe
 from facepin.geometry import Array
+from facepin.io.paths import absolute
 from facepin_trainer.datasets.dataset import DatasetError, ReadOptions
 from facepin_trainer.datasets.formats.parsing import count, number, read_lines, read_text
 from facepin_trainer.datasets.formats.records import (
@@ -22,6 +25,7 @@ from facepin_trainer.datasets.formats.records import (
 
 # A label file such as labels/train/1.txt is at most this many levels below the YAML file's folder.
 _LEVELS_BELOW_YAML = 3
+_LABEL_LINE = re.compile(r"\s*\d+(?:[ \t]+[-+\d.e]+){4,}")
 
 
 class _YoloConfig(BaseModel):
@@ -29,6 +33,8 @@ class _YoloConfig(BaseModel):
 
     kpt_shape: tuple[PositiveInt, Literal[2, 3]]
     path: str | None = None
+    train: str | list[str] | None = None
+    test: str | list[str] | None = None
     flip_idx: list[int] | None = None
     names: dict[int, str | None] | list[str] | None = None
     kpt_names: dict[int, list[str]] = {}
@@ -43,18 +49,23 @@ def lies_in_data_set(path: Path) -> bool:
 
 def read(path: Path, options: ReadOptions) -> Labels:
     is_yaml = path.suffix.lower() in (".yaml", ".yml")
-    config = _read_config(path if is_yaml else _yaml_above(path) or path)
+    config_file = path if is_yaml else _yaml_above(path) or path
+    config = _read_config(config_file)
     labels = Labels(point_order=next(iter(config.kpt_names.values()), None))
-    if is_yaml:
-        stated = path.parent / (config.path or "")
-        root = (stated if stated.is_dir() else path.parent).absolute()
-    else:
-        root = _replace_folder(path.absolute(), "images", "labels")
-    files, left = of_split(
-        _label_files(root) if root.is_dir() else [path],
-        lambda file: str(file.absolute().parent).removeprefix(str(root)),
-        options,
-    )
+    stated = config_file.parent / (config.path or "")
+    top = (stated if stated.is_dir() else config_file.parent).absolute()
+    root = top if is_yaml else _replace_folder(path.absolute(), "images", "labels")
+    # A part that is listed under both keys is meant for training, so `train` comes last.
+    declared = dict.fromkeys(_listed_labels(config.test, top), "test")
+    declared |= dict.fromkeys(_listed_labels(config.train, top), "train")
+
+    def split_of(file: Path) -> str:
+        """The key that lists a label file or its folder, and the names of any folders below."""
+        stem = _normalised(file).with_suffix("")
+        part = next(filter(declared.__contains__, (stem, *stem.parents)), root)
+        return f"{declared.get(part, '')} {os.path.relpath(stem.parent, part)}"
+
+    files, left = of_split(label_files(root) if root.is_dir() else [path], split_of, options)
     labels.findings += split_note((file.parent for file in left), options)
     visibility = []
     names = config.names or []
@@ -77,6 +88,53 @@ def read(path: Path, options: ReadOptions) -> Labels:
     labels.set_visibility(visibility)
     labels.mirror_pairs = _mirror_pairs(path, config)
     return labels
+
+
+def refuse_without_points(path: Path, files: Iterable[Path]) -> None:
+    """Explains why `path` cannot be read, if `files` are YOLO labels without a kpt_shape."""
+    texts = (read_text(file) for file in files if file.suffix.lower() == ".txt" and file.is_file())
+    if line := next(filter(None, map(_LABEL_LINE.match, texts)), None):
+        raise DatasetError(
+            f"{path} is a YOLO set with boxes only: training needs keypoints, as in YOLO pose"
+            if len(line[0].split()) == 5
+            else f"{path} has YOLO labels, but no YAML file with kpt_shape says that they are "
+            "keypoints: add one if they are; outlines cannot be read"
+        )
+
+
+def _listed_labels(entries: str | list[str] | None, top: Path) -> list[Path]:
+    """The label folders, and label files without their suffix, that a key such as `test` lists.
+
+    An entry is a folder of images, or a text file that names an image on each line.
+    """
+    listed = []
+    for entry in [entries] if isinstance(entries, str) else entries or []:
+        found = _locate(entry, top)
+        if found and found.is_file():
+            images = (_locate(line, found.parent) for _, line in read_lines(found))
+            listed += [image.with_suffix("") for image in images if image]
+        elif found:
+            listed.append(found)
+    return [_replace_folder(_normalised(each), "images", "labels") for each in listed]
+
+
+def _locate(name: str, folder: Path) -> Path | None:
+    """Finds the longest end of a path that exists in `folder`, or whose labels do.
+
+    Paths are often those of another machine, and Roboflow starts them with a wrong "../".
+    """
+    parts = [part for part in re.split(r"[/\\]", name.strip()) if part not in ("", "..")]
+    for start in range(len(parts)):
+        if start and parts[start:] == ["images"]:
+            break  # This would stand for every split.
+        path = folder.joinpath(*parts[start:])
+        if any(map(os.path.exists, (path, _replace_folder(path, "images", "labels")))):
+            return path
+    return None
+
+
+def _normalised(path: Path) -> Path:
+    return Path(absolute(path))
 
 
 def _yaml_above(path: Path) -> Path | None:
@@ -104,7 +162,7 @@ def _mirror_pairs(path: Path, config: _YoloConfig) -> list[tuple[int, int]] | No
     return [(point, partner) for point, partner in enumerate(partners) if point < partner] or None
 
 
-def _label_files(folder: Path) -> list[Path]:
+def label_files(folder: Path) -> list[Path]:
     return sorted(
         file
         for file in folder.absolute().rglob("[!.]*.[Tt][Xx][Tt]")
@@ -132,9 +190,10 @@ def _record(
     has a negative coordinate.
     """
     if len(fields) != 4 + points * per_point:
+        hint = "; it is a box without keypoints" if len(fields) == 4 else ""
         raise DatasetError(
             f"{source}: kpt_shape [{points}, {per_point}] needs a class and "
-            f"{4 + points * per_point} numbers, not {len(fields)}"
+            f"{4 + points * per_point} numbers, not {len(fields)}{hint}"
         )
     x, y, width, height, *values = (number(text, source) for text in fields)
     rows = np.reshape(values, (points, per_point))
