@@ -4,13 +4,15 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from facepin.io.atomic import write_atomically
-from facepin_trainer.cli.data_options import add_data_arguments, check_writable, read_data
+from facepin.io.atomic import replacing
+from facepin.io.guard import Guard
+from facepin_trainer.cli import data_options
 
 if TYPE_CHECKING:
     from facepin_trainer.datasets import Dataset, Finding
 
 _SHEET_TILES = 48
+_SHEET_COMMENT = "A contact sheet by facepin"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,15 +23,23 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="draw a contact sheet (.jpg or .png), with the suspect samples first",
     )
     parser.add_argument("--all", action="store_true", help="list every finding, not the first few")
-    add_data_arguments(parser)
+    data_options.add_overwrite_argument(parser)
+    data_options.add_data_arguments(parser)
 
 
 def run(args: Namespace) -> int:
+    with Guard(args.data, args.overwrite) as guard:
+        if args.sheet:
+            data_options.require_suffix("--sheet", args.sheet, ".jpg", ".jpeg", ".png")
+            guard.claim(args.sheet, data_options.has_mark(_SHEET_COMMENT.encode()))
+        return _check(args, guard)
+
+
+def _check(args: Namespace, guard: Guard) -> int:
     from facepin_trainer.checks import checking
     from facepin_trainer.checks.mirroring import infer_mirror_pairs
 
-    check_writable("--sheet", args.sheet, (".jpg", ".jpeg", ".png"))
-    dataset = read_data(args)
+    dataset = data_options.read_data(args, guard)
     findings = checking.check(dataset)
     pairs = infer_mirror_pairs(dataset)
     print(checking.describe(dataset))
@@ -45,7 +55,8 @@ def run(args: Namespace) -> int:
 
 
 def _write_sheet(path: Path, dataset: "Dataset", findings: "list[Finding]") -> None:
-    from facepin.imaging.encode import encode_image, format_of
+    from PIL import Image, PngImagePlugin
+
     from facepin_trainer.datasets.pictures import contact_sheet
 
     drawable = [sample for sample in dataset.samples if sample.size]
@@ -59,5 +70,9 @@ def _write_sheet(path: Path, dataset: "Dataset", findings: "list[Finding]") -> N
     room = min(_SHEET_TILES - len(suspects), len(others))
     shown = suspects + [others[index * len(others) // room] for index in range(room)]
     sheet = contact_sheet(shown, dataset.point_names, len(suspects))
-    write_atomically(path, encode_image(sheet, format_of(path)))
+    # A comment, in the form of JPEG or of PNG, lets a later run tell this sheet from a photo.
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Comment", _SHEET_COMMENT)
+    with replacing(path) as draft:
+        Image.fromarray(sheet).save(draft, quality=95, comment=_SHEET_COMMENT, pnginfo=text)
     print(f"Drew {len(shown)} samples in {path}")

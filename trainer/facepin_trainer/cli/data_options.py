@@ -1,12 +1,13 @@
 """The flags that several commands share: which labelled data to read or write, and how."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 from facepin.errors import OptionError
+from facepin.io.guard import Guard
 
 if TYPE_CHECKING:
     from facepin_trainer.datasets import Dataset, ReadOptions
@@ -87,8 +88,12 @@ def add_output_arguments(parser: ArgumentParser) -> None:
         help=".tps, .csv, .json (COCO), .xml (dlib) or .pts; several .pts files go in a folder of "
         "this name",
     )
+    add_overwrite_argument(parser)
+
+
+def add_overwrite_argument(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace labels that are already there"
+        "--overwrite", action="store_true", help="replace what is in the way"
     )
 
 
@@ -110,11 +115,13 @@ def read_options(args: Namespace, *, held_out: bool = False) -> "ReadOptions":
     return ReadOptions(**{option.name: flags[option.name] for option in fields(ReadOptions)})
 
 
-def read_data(args: Namespace, *, held_out: bool = False) -> "Dataset":
+def read_data(args: Namespace, guard: Guard, *, held_out: bool = False) -> "Dataset":
     """Reads the command's data: its test split with `held_out`, and otherwise the rest."""
     from facepin_trainer.datasets import read_dataset
 
-    return read_dataset(args.data, read_options(args, held_out=held_out))
+    dataset = read_dataset(args.data, read_options(args, held_out=held_out))
+    guard.protect([*dataset.files, *dataset.by_image()])
+    return dataset
 
 
 def require_readable(dataset: "Dataset") -> None:
@@ -125,16 +132,16 @@ def require_readable(dataset: "Dataset") -> None:
     raise_for_errors(dataset.findings)
 
 
-def check_writable(flag: str, path: Path | None, suffixes: tuple[str, ...]) -> None:
-    """Checks that an output can be written, so that a command fails before it does any work."""
-    if path is None:
-        return
+def require_suffix(flag: str, path: Path, *suffixes: str) -> None:
     if path.suffix.lower() not in suffixes:
         raise OptionError(f"{flag} {path}: the name must end in {' or '.join(suffixes)}")
-    if path.is_dir():
-        raise OptionError(f"{flag} {path} is a folder")
-    try:
-        TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        reason = f"cannot write in {path.parent}: {error.strerror}"
-        raise OptionError(f"{flag} {path}: {reason}") from None
+
+
+def has_mark(mark: bytes) -> Callable[[Path], bool]:
+    """A test for a command's own earlier output, which has `mark` near its start."""
+
+    def test(path: Path) -> bool:
+        with path.open("rb") as file:
+            return mark in file.read(1 << 16)
+
+    return test

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from facepin.errors import OptionError
 from facepin.io.atomic import write_atomically
+from facepin.io.guard import Guard
 from facepin_trainer.cli import data_options
+
+_REPORT_MARK = b"<h2>Cumulative error distribution (CED)</h2>"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,11 +43,20 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="PERCENT",
         help="the error above which a sample has failed, and where the AUC ends (default: 8)",
     )
+    data_options.add_overwrite_argument(parser)
     data_options.add_effort_argument(parser)
     data_options.add_data_arguments(parser)
 
 
 def run(args: Namespace) -> int:
+    with Guard([args.model, *args.compare, *args.data], args.overwrite) as guard:
+        if args.report:
+            data_options.require_suffix("--report", args.report, ".html", ".htm")
+            guard.claim(args.report, data_options.has_mark(_REPORT_MARK))
+        return _evaluate(args, guard)
+
+
+def _evaluate(args: Namespace, guard: Guard) -> int:
     from facepin.aligner import Aligner
     from facepin.pipeline.options import AlignOptions
     from facepin_trainer.datasets.boxes import WHOLE_IMAGE
@@ -53,7 +65,6 @@ def run(args: Namespace) -> int:
 
     if not 0 < args.threshold <= 100:
         raise OptionError(f"--threshold is a percentage above 0, not {args.threshold:g}")
-    data_options.check_writable("--report", args.report, (".html", ".htm"))
     for path in args.data:
         if path.suffix == ".facepin":
             raise OptionError(f"{path} is a model, not data: put --compare before it")
@@ -63,7 +74,7 @@ def run(args: Namespace) -> int:
     if len({aligner.name for aligner in aligners}) < len(aligners):
         for aligner, model in zip(aligners, given, strict=True):
             aligner.name = model
-    dataset = data_options.read_data(args, held_out=True)
+    dataset = data_options.read_data(args, guard, held_out=True)
     data_options.require_readable(dataset)
     evaluation = evaluate(
         aligners,

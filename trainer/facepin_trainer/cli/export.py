@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from facepin.errors import OptionError
-from facepin_trainer.cli.data_options import add_effort_argument
+from facepin.io.guard import Guard
+from facepin_trainer.cli.data_options import add_effort_argument, add_overwrite_argument, has_mark
 
 if TYPE_CHECKING:
     from facepin import Aligner, Detector
+
+# ONNX's field producer_name with the value "facepin", as Protocol Buffers encode it.
+_PRODUCER = b"\x12\x07facepin"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,23 +24,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="FILE", help="the .onnx file to write"
     )
+    add_overwrite_argument(parser)
     add_effort_argument(parser)
 
 
 def run(args: Namespace) -> int:
     from facepin.io.atomic import write_atomically
-    from facepin.model.container import is_model_file
     from facepin_trainer.export import export
 
-    if not args.out.parent.is_dir():
-        raise OptionError(f"--out: there is no folder {args.out.parent}")
-    if args.out.is_dir():
-        raise OptionError(f"--out: {args.out} is a folder; name an .onnx file")
-    if args.out.is_file() and is_model_file(args.out):
-        raise OptionError(f"--out would replace the model {args.out}; name an .onnx file")
-    source = _open(args.model)
-    model = export(source, args.effort)
-    write_atomically(args.out, model.SerializeToString())
+    with Guard([args.model], args.overwrite) as guard:
+        guard.claim(args.out, has_mark(_PRODUCER))
+        source = _open(args.model)
+        model = export(source, args.effort)
+        write_atomically(args.out, model.SerializeToString())
     inputs, outputs = (
         ", ".join(port.name for port in ports) for ports in (model.graph.input, model.graph.output)
     )

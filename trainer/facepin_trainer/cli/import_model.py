@@ -4,8 +4,9 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from facepin.errors import OptionError
+from facepin.io.guard import Guard
 from facepin.model.bundled import SUFFIX
+from facepin_trainer.cli.data_options import add_overwrite_argument
 
 _CARD_FIELDS = ("whole_image", "training_data", "licence", "commercial_use", "attribution")
 
@@ -20,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="FILE", help=f"the {SUFFIX} file to write"
     )
+    add_overwrite_argument(parser)
     card = parser.add_argument_group("the model's card", "Neither format records these.")
     card.add_argument(
         "--whole-image",
@@ -39,18 +41,22 @@ def run(args: Namespace) -> int:
     from facepin.model.file import write_model
     from facepin_trainer.importers import import_model
 
-    if not args.out.parent.is_dir():
-        raise OptionError(f"--out: there is no folder {args.out.parent}")
-    if args.out.is_dir():
-        raise OptionError(f"--out: {args.out} is a folder; name a {SUFFIX} file")
-    if args.out.exists() and args.out.samefile(args.file):
-        raise OptionError("--out would replace the original model, which cannot be converted back")
-    model = import_model(args.file)
     stated = {field: value for field in _CARD_FIELDS if (value := getattr(args, field)) is not None}
-    model = replace(model, card=model.card.model_copy(update=stated))
-    write_model(model, args.out)
+    with Guard([args.file], args.overwrite) as guard:
+        guard.claim(args.out, _is_imported)
+        model = import_model(args.file)
+        model = replace(model, card=model.card.model_copy(update=stated))
+        write_model(model, args.out)
     print(
         f"Wrote {args.out}: {len(model.mean_shape)} points, {len(model.stages)} stages, "
         f"{args.out.stat().st_size / 1e6:.1f} MB.\nLicence: {model.card.licence}"
     )
     return 0
+
+
+def _is_imported(path: Path) -> bool:
+    """Whether a file is an earlier import. A trained model could not be made again so easily."""
+    from facepin.model.container import is_model_file
+    from facepin.model.file import read_model
+
+    return is_model_file(path) and read_model(path).card.method in ("dlib", "opencv-lbf")

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from facepin.errors import OptionError, describe
+from facepin.io.guard import Guard
 
 MAX_DISAGREEMENT = 0.025
 
@@ -67,6 +68,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    with Guard([*args.images, args.teacher, args.hair]) as guard:
+        # `plan_links` refuses a folder with anything in it but this command's interrupted work.
+        guard.claim(args.out, Path.exists, folder=True)
+        return _label(args)
+
+
+def _label(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from facepin.aligner import Aligner

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from facepin.cli.arguments import check_not_input
 from facepin.errors import BoxError, OptionError
+from facepin.io.guard import Guard
 from facepin_trainer.cli.data_options import add_effort_argument, add_output_arguments
 
 if TYPE_CHECKING:
@@ -46,12 +46,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    # A TPS file among the images is not protected, since --overwrite may fill in its landmarks.
+    with Guard([args.model, args.detector, args.boxes], args.overwrite) as guard:
+        return _predict(args, guard)
+
+
+def _predict(args: Namespace, guard: Guard) -> int:
     from facepin.batch.job import FileAligner, JobOptions
     from facepin.pipeline.locator import Locator
     from facepin.pipeline.options import AlignOptions
     from facepin_trainer.checks.checking import print_findings
     from facepin_trainer.datasets.boxes import WHOLE_IMAGE
-    from facepin_trainer.datasets.save import check_output, save
+    from facepin_trainer.datasets.save import claim_output, save
     from facepin_trainer.labelling import predict
 
     suffix = args.out.suffix.lower()
@@ -59,7 +65,7 @@ def run(args: Namespace) -> int:
         raise OptionError("--scale takes a positive number, and only TPS files have one")
     if args.point_scores and suffix not in (".csv", ".json"):
         raise OptionError("--point-scores needs an --out of .csv or .json")
-    check_output(args.out, args.overwrite)
+    claim_output(args.out, guard)
     options = AlignOptions(
         effort=args.effort, include=("point_scores",) if args.point_scores else ()
     )
@@ -69,7 +75,7 @@ def run(args: Namespace) -> int:
     if not whole_image and (args.boxes or not needs_no_boxes):
         jobs = predict.with_boxes(jobs, args.boxes)
     tables = {job.boxes_file for job in jobs} - {None}
-    check_not_input("--out", args.out, *tables)
+    guard.protect([*tables, *(job.image for job in jobs)])
     has_boxes = whole_image or tables
     if not has_boxes and not Locator(worker.aligner, worker.pipeline.detector, options).can_search:
         raise BoxError(
@@ -84,7 +90,7 @@ def run(args: Namespace) -> int:
     # Only a TPS file can hold the records that were not labelled.
     scaled = [replace(each, scale=each.scale or args.scale) for each in dataset.samples]
     samples = scaled if suffix == ".tps" else labelled
-    save(replace(dataset, samples=samples), args.out, args.overwrite)
+    save(replace(dataset, samples=samples), args.out, guard)
     _summarise(args.out, labelled)
     return int(any(finding.severity == "error" for finding in dataset.findings))
 

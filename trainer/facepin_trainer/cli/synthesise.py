@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from facepin.errors import OptionError
+from facepin.io.guard import Guard
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,6 +32,9 @@ def run(args: Namespace) -> int:
 
     if args.variants < 1:
         raise OptionError("--variants must be at least 1")
-    count = synthesise(args.labelled, args.scenes, args.hands, args.out, args.variants)
+    with Guard([*args.labelled, *args.scenes, *args.hands]) as guard:
+        # `synthesise` adds one file to the folder, and refuses to replace another corpus.
+        guard.claim(args.out, Path.exists, folder=True)
+        count = synthesise(args.labelled, args.scenes, args.hands, args.out, args.variants)
     print(f"Wrote {count:,} pictures to {args.out}.")
     return 0

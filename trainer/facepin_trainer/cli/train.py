@@ -6,7 +6,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from facepin.errors import OptionError
-from facepin_trainer.cli.data_options import add_data_arguments, read_data
+from facepin.io.guard import Guard
+from facepin_trainer.cli.data_options import add_data_arguments, add_overwrite_argument, read_data
 from facepin_trainer.config import Terms, read_config, take_terms
 from facepin_trainer.settings import Settings
 from facepin_trainer.training.presets import PRESETS, settings_for, validate_settings
@@ -17,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_path = partial(parser.add_argument, type=Path, metavar="FILE")
     add_data = partial(parser.add_argument, type=Path, metavar="DATA", nargs="+")
     add_path("--out", required=True, help="the model file")
+    add_overwrite_argument(parser)
     parser.add_argument("--preset", choices=PRESETS, type=str.lower, help="default: ert")
     add_path("--config", help="a TOML file of settings; flags override it")
     add_data("--extra-data", help="more labelled data, in any convention, for a start network")
@@ -49,6 +51,15 @@ def _add_flag(group: Any, name: str, is_switch: bool, meaning: str | None) -> No
 
 
 def run(args: Namespace) -> int:
+    from facepin.model.container import is_model_file
+
+    with Guard([args.config, args.start_from, args.emphasise], args.overwrite) as guard:
+        # The lock also keeps other runs out of the checkpoint folder, which is named after --out.
+        guard.claim(args.out, is_model_file)
+        return _train(args, guard)
+
+
+def _train(args: Namespace, guard: Guard) -> int:
     flags = vars(args)
     chosen = read_config(args.config) if args.config else {}
     preset = str(chosen.pop("preset", "ert")).lower()
@@ -70,7 +81,7 @@ def run(args: Namespace) -> int:
     corpora = [path for path in args.data if is_corpus(path)]
     labelled = [path for path in args.data if path not in corpora]
     dataset, extra, test = (
-        read_data(Namespace(**flags | {"data": paths}), held_out=paths is args.test)
+        read_data(Namespace(**flags | {"data": paths}), guard, held_out=paths is args.test)
         if paths
         else None
         for paths in (labelled, args.extra_data, args.test)

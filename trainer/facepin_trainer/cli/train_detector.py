@@ -7,7 +7,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from facepin.errors import MissingExtraError, OptionError, first_problem
+from facepin.io.guard import Guard
 from facepin_trainer.bundled.detector.settings import DetectorSettings
+from facepin_trainer.cli.data_options import add_overwrite_argument
 from facepin_trainer.config import read_config, take_terms
 
 
@@ -46,9 +48,20 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for grey copies of the photos and each step's result, from which a run resumes",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the detector")
+    add_overwrite_argument(parser)
 
 
 def run(args: Namespace) -> int:
+    from facepin.detection.two_stage import TwoStage
+
+    with Guard([args.config, *args.corpora, *args.scenes, *args.crops], args.overwrite) as guard:
+        guard.claim(args.out, TwoStage.read)
+        # The run only adds folders whose names hold a hash, so other files in --work are safe.
+        guard.claim(args.work, Path.exists, folder=True)
+        return _train(args)
+
+
+def _train(args: Namespace) -> int:
     config = read_config(args.config)
     terms = take_terms(config, args.config)
     try:
@@ -58,15 +71,10 @@ def run(args: Namespace) -> int:
     if not find_spec("torch"):
         raise MissingExtraError("Training a detector", "network")
 
-    from facepin.detection.two_stage import TwoStage
     from facepin_trainer.bundled.detector.run import train_detector
     from facepin_trainer.bundled.detector.sources import Sources
     from facepin_trainer.labelling.networks import MediaPipeNetworks
 
-    if not args.out.parent.is_dir():
-        raise OptionError(f"there is no folder {args.out.parent} to write to")
-    if args.out.exists():
-        TwoStage.read(args.out)  # Only a detector may be replaced.
     sources = Sources(args.corpora, args.crops, args.scenes)
     labels = any(each.label for each in settings.rounds)
     second_opinion = MediaPipeNetworks().face_probability if labels else None

@@ -159,6 +159,8 @@ class Dataset(HasScheme):
     all_points: "Dataset | None" = None
     """The same samples with all of their points, if only some were selected."""
     model_labelled: bool = False
+    files: tuple[Path, ...] = ()
+    """The annotation files and tables of boxes that were read."""
 
     def shapes(self) -> Floats:
         """The points of all samples, as one (N, P, 2) array."""

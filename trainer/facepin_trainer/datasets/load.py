@@ -148,8 +148,8 @@ def _part(
         replace(each, box=None) if whole_image else boxes.checked(each, findings)
         for each in samples
     ]
-    pairs = first.mirror_pairs
-    return Dataset(samples, order.names, pairs, whole_image, None, (kind.name,), findings)
+    dataset = Dataset(samples, order.names, first.mirror_pairs, whole_image, findings=findings)
+    return replace(dataset, formats=(kind.name,), files=(*files, *filter(None, by_boxes_file)))
 
 
 def _read_file(kind: Format, file: Path, options: ReadOptions, alone: bool) -> Labels:

@@ -227,6 +227,7 @@ def merge(parts: Sequence[tuple[Path, Dataset]]) -> Dataset:
         whole_image=all(part.whole_image for _, part in parts),
         formats=tuple(dict.fromkeys(name for _, part in parts for name in part.formats)),
         findings=findings,
+        files=tuple(file for _, part in parts for file in part.files),
     )
 
 

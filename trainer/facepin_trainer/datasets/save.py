@@ -1,6 +1,5 @@
 """Saving a data set in the format that the output's suffix selects."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from facepin.errors import OptionError
 from facepin.io.atomic import write_atomically
+from facepin.io.guard import Guard
 from facepin_trainer.datasets.dataset import Dataset, Finding, ReadOptions
 from facepin_trainer.datasets.formats import coco, dlib_xml, pts, table, tps
 from facepin_trainer.datasets.points import are_numbers
@@ -15,16 +15,15 @@ from facepin_trainer.datasets.points import are_numbers
 _WRITERS = {".tps": tps.write, ".csv": table.write, ".json": coco.write, ".xml": dlib_xml.write}
 
 
-def check_output(out: Path, overwrite: bool) -> None:
+def claim_output(out: Path, guard: Guard) -> None:
     """Checks that `out` can and may be written, so that a command fails before it does any work."""
     suffix = out.suffix.lower()
     if suffix not in (*_WRITERS, ".pts", ""):
         raise OptionError(f"--out {out}: the name must end in {', '.join(_WRITERS)} or .pts")
-    if suffix in _WRITERS and out.is_dir():
-        raise OptionError(f"--out {out} is a folder")
-    if out.is_file():
-        _refuse_to_replace([out], overwrite)
-    out.parent.mkdir(parents=True, exist_ok=True)
+    # Labels may have taken weeks of work, and predictions may have been corrected, so no existing
+    # file counts as this command's own. In a folder, `save` checks each file.
+    is_folder = suffix not in _WRITERS and (out.is_dir() or not suffix)
+    guard.claim(out, Path.is_dir, folder=is_folder)
 
 
 def _not_kept(dataset: Dataset, out: Path) -> list[Finding]:
@@ -46,7 +45,7 @@ def _not_kept(dataset: Dataset, out: Path) -> list[Finding]:
     ]
 
 
-def save(dataset: Dataset, out: Path, overwrite: bool) -> None:
+def save(dataset: Dataset, out: Path, guard: Guard) -> None:
     """Writes the file `out`, or several .pts files in a folder of that name."""
     if write := _WRITERS.get(out.suffix.lower()):
         files = {out: write(dataset, out)}
@@ -54,13 +53,14 @@ def save(dataset: Dataset, out: Path, overwrite: bool) -> None:
         texts = pts.write(dataset)
         is_one_file = len(texts) == 1 and out.suffix and not out.is_dir()
         files = {out if is_one_file else out / name: text for name, text in texts.items()}
-    _refuse_to_replace(files, overwrite)
+    for path in files:
+        guard.check(path)
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, text.encode(errors="surrogateescape"))
 
 
-def convert(dataset: Dataset, options: ReadOptions, out: Path, overwrite: bool) -> list[Finding]:
+def convert(dataset: Dataset, options: ReadOptions, out: Path, guard: Guard) -> list[Finding]:
     """Saves data that was read with `options`, and returns notes on what could not be kept."""
     notes = _not_kept(dataset, out)
     samples = dataset.samples
@@ -77,11 +77,5 @@ def convert(dataset: Dataset, options: ReadOptions, out: Path, overwrite: bool) 
             topic = "curves were left out (--tps-curves converts them)"
             notes.append(Finding("warning", topic, str(out)))
         samples = plain
-    save(replace(dataset, samples=samples), out, overwrite)
+    save(replace(dataset, samples=samples), out, guard)
     return notes
-
-
-def _refuse_to_replace(paths: Iterable[Path], overwrite: bool) -> None:
-    # Existing labels may have taken weeks of work, so they are never replaced by default.
-    if not overwrite and (existing := next(filter(Path.exists, paths), None)):
-        raise OptionError(f"{existing} exists: choose another --out, or pass --overwrite")

@@ -30,7 +30,7 @@ def plan_links(
 
     Images that are in `apart_from`, or linked from there, are left out.
     """
-    is_used = out.exists() and any(out.iterdir())
+    is_used = any(out.glob("[!.]*"))
     # Only a folder that this command made is resumed. It holds links, and no image files.
     if is_used and not (resume and all(image.is_symlink() for image in find_images([out]))):
         advice = "" if resume else ", or give --resume to go on with an interrupted run"

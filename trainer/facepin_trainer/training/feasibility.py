@@ -8,8 +8,6 @@ import psutil
 
 from facepin.errors import LimitError, MissingExtraError, OptionError
 from facepin.model.arrays import MAX_PROBES
-from facepin.model.bundled import SUFFIX
-from facepin.model.container import is_model_file
 from facepin_trainer.augment.corpus import RECORD, read_corpus
 from facepin_trainer.augment.crop_cache import CROP_REACH, NATIVE_SLACK
 from facepin_trainer.datasets import Dataset
@@ -20,15 +18,9 @@ _INTERPRETER_BYTES, _PYTORCH_BYTES = 400e6, 700e6
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def require_feasible(
-    sources: TrainingSources, test: Dataset | None, settings: Settings, out: Path
-) -> float:
+def require_feasible(sources: TrainingSources, test: Dataset | None, settings: Settings) -> float:
     """Raises an error if the run cannot succeed. Returns the most bytes that it should need."""
     points, extra = len(sources.labels.point_names), sources.extra
-    if out.is_dir() or not out.parent.is_dir():
-        raise OptionError(f"cannot write {out}: it must name a file in a folder that exists")
-    if out.suffix != SUFFIX and out.exists() and out.stat().st_size and not is_model_file(out):
-        raise OptionError(f"{out} exists and is not a model, so it will not be replaced")
     if settings.network_samples and not find_spec("torch"):
         raise MissingExtraError("training a start network", "network")
     if extra and not settings.network_samples:

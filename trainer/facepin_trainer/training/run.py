@@ -50,7 +50,7 @@ def train(
     """
     labels = sources.labels
     pairs = infer_mirror_pairs(labels) if sources.dataset else labels.mirror_pairs
-    memory = require_feasible(sources, test, settings, out)
+    memory = require_feasible(sources, test, settings)
     report(f"This needs at most about {memory / 1e9:.1f} GB of memory.")
     # Training has threads of its own. BLAS threads would also make the order of floating-point
     # sums, and so the model, depend on the number of cores.
