@@ -92,9 +92,7 @@ def add_output_arguments(parser: ArgumentParser) -> None:
 
 
 def add_overwrite_argument(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace what is in the way"
-    )
+    parser.add_argument("--overwrite", action="store_true", help="replace what is in the way")
 
 
 def add_effort_argument(parser: ArgumentParser) -> None:

@@ -9,7 +9,7 @@ from facepin.errors import MissingExtraError
 from facepin.io.guard import Guard
 from facepin_trainer.cli.data_options import add_overwrite_argument, has_mark, require_suffix
 
-_CREDIT = (
+CREDIT = (
     "Learnt from ICT-FaceKit, copyright 2020 USC Institute for Creative Technologies, MIT licence"
 )
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     require_suffix("--out", args.out, ".safetensors")
     with Guard([args.head, args.portraits], args.overwrite) as guard:
-        guard.claim(args.out, has_mark(_CREDIT.encode()))
+        guard.claim(args.out, has_mark(CREDIT.encode()))
         return _fit(args)
 
 
@@ -55,7 +55,7 @@ def _fit(args: argparse.Namespace) -> int:
         head = adapted(head, as_68_points(read_dataset([args.portraits]).shapes()))
     layers = train_regressor(head, args.steps, args.seed)
     layers = {name: np.ascontiguousarray(layer) for name, layer in layers.items()}
-    credit = {"attribution": f"{_CREDIT}. {args.credit}".strip()}
+    credit = {"attribution": f"{CREDIT}. {args.credit}".strip()}
     write_atomically(args.out, safetensors.numpy.save(layers, credit))
     print(f"Wrote {args.out}. The bundled regressor is facepin/derived/head.safetensors.")
     return 0

@@ -1,14 +1,20 @@
 """The `facepin-trainer rebuild` command, which makes the bundled models from their sources."""
 
+import filecmp
 import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from facepin.errors import OptionError
 from facepin.io.atomic import write_atomically
+from facepin.io.guard import Guard
+from facepin.model.container import is_model_file
 from facepin_trainer.bundled.rebuild.builder import Builder
 from facepin_trainer.bundled.rebuild.sources import SOURCES
 from facepin_trainer.bundled.rebuild.steps import BUNDLED, RECIPES, STEPS
+from facepin_trainer.cli.data_options import add_overwrite_argument, has_mark
+from facepin_trainer.cli.fit_head import CREDIT
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="FOLDER", help="gets a copy of each target file"
     )
+    add_overwrite_argument(parser)
     parser.add_argument(
         "--reuse",
         action="append",
@@ -64,16 +71,28 @@ def run(args: Namespace) -> int:
         if any(name != step and file.resolve() == copy.resolve() for name, file in reused.items()):
             raise OptionError(f"{copy} is reused, and would be replaced: choose another --out")
 
-    args.out.mkdir(parents=True, exist_ok=True)
     builder = Builder(
         known, args.sources, RECIPES, args.work, reused, args.mediapipe_python, args.tiny
     )
-    results = builder.build(copies.values())
-    for copy, step in copies.items():
-        if results[step].is_file():
-            write_atomically(copy, results[step].read_bytes())
-        print(copy if results[step].is_file() else results[step])
+    # Runs with different targets may share both folders, so only single files and steps are locked.
+    with Guard([args.sources], args.overwrite) as guard:
+        for folder in (args.work, args.out):
+            guard.check(folder, Path.exists, folder=True)
+        for copy, step in copies.items():
+            earlier = [*args.work.glob(f"{step}/*/{step}"), *reused.values()]
+            guard.claim(copy, partial(_is_rebuilt, earlier))
+        results = builder.build(copies.values())
+        for copy, step in copies.items():
+            if results[step].is_file():
+                write_atomically(copy, results[step].read_bytes())
+            print(copy if results[step].is_file() else results[step])
     return 0
+
+
+def _is_rebuilt(earlier_results: list[Path], path: Path) -> bool:
+    """Whether a file is of a kind that is bundled, or is a copy of a step's earlier result."""
+    is_copy = any(filecmp.cmp(path, each, shallow=False) for each in earlier_results)
+    return is_copy or is_model_file(path) or has_mark(CREDIT.encode())(path)
 
 
 def _full_name(name: str, choices: list[str]) -> str:
