@@ -44,32 +44,32 @@ BULK = "bulk data --model m.facepin"
 DETECTOR = "train-detector data --scenes data --config detector.toml"
 REBUILD = "rebuild data head.safetensors"
 OUTPUTS = [
-    Output(ALIGN, "--out", "out.jsonl"),
-    Output(ALIGN, "--out", "out.csv"),
-    Output(f"{ALIGN} --format pts", "--out", "out", "leaf0.pts"),
-    Output(ALIGN, "--draw", "out", "leaf0.landmarks.jpg"),
-    Output(ALIGN, "--draw", "out.jpg"),
-    Output(ALIGN, "--crops", "out", "leaf0.face1.png"),
-    Output(TRACK, "--out", "out.jsonl"),
-    Output(TRACK, "--draw", "out.avi"),
-    Output(BULK, "--out", "out", "notes.parquet"),
-    Output(f"{BULK} --out results", "--crops", "out", ""),
-    Output("train data", "--out", "out.facepin"),
-    Output("evaluate m.facepin data", "--report", "out.html"),
-    Output("check data", "--sheet", "out.jpg"),
-    Output("convert data", "--out", "out.json"),
-    Output("convert data", "--out", "out", "leaf0.pts"),
-    Output("predict m.facepin data --boxes whole-image", "--out", "out.tps"),
-    Output("predict m.facepin data --boxes whole-image", "--out", "out", "leaf0.pts"),
-    Output("import m.facepin", "--out", "out.facepin"),
-    Output("export m.facepin", "--out", "out.onnx"),
-    Output("label data", "--out", "out", "leaf0.pts"),
-    Output("synthesise data --scenes data --hands data", "--out", "out", ""),
-    Output(f"{DETECTOR} --work work", "--out", "out.facepin"),
-    Output(f"{DETECTOR} --out new.facepin", "--work", "out", ""),
-    Output("fit-head m.facepin", "--out", "out.safetensors"),
-    Output(f"{REBUILD} --work work", "--out", "out", "head.safetensors", locks="inside"),
-    Output(f"{REBUILD} --out built", "--work", "out", "", locks=None),
+    Output(ALIGN, "--out", "mine.jsonl"),
+    Output(ALIGN, "--out", "mine.csv"),
+    Output(f"{ALIGN} --format pts", "--out", "mine", "leaf0.pts"),
+    Output(ALIGN, "--draw", "mine", "leaf0.landmarks.jpg"),
+    Output(ALIGN, "--draw", "mine.jpg"),
+    Output(ALIGN, "--crops", "mine", "leaf0.face1.png"),
+    Output(TRACK, "--out", "mine.jsonl"),
+    Output(TRACK, "--draw", "mine.avi"),
+    Output(BULK, "--out", "mine", "notes.parquet"),
+    Output(f"{BULK} --out results", "--crops", "mine", ""),
+    Output("train data", "--out", "mine.facepin"),
+    Output("evaluate m.facepin data", "--report", "mine.html"),
+    Output("check data", "--sheet", "mine.jpg"),
+    Output("convert data", "--out", "mine.json"),
+    Output("convert data", "--out", "mine", "leaf0.pts"),
+    Output("predict m.facepin data --boxes whole-image", "--out", "mine.tps"),
+    Output("predict m.facepin data --boxes whole-image", "--out", "mine", "leaf0.pts"),
+    Output("import m.facepin", "--out", "mine.facepin"),
+    Output("export m.facepin", "--out", "mine.onnx"),
+    Output("label data", "--out", "mine", "leaf0.pts"),
+    Output("synthesise data --scenes data --hands data", "--out", "mine", ""),
+    Output(f"{DETECTOR} --work work", "--out", "mine.facepin"),
+    Output(f"{DETECTOR} --out new.facepin", "--work", "mine", ""),
+    Output("fit-head m.facepin", "--out", "mine.safetensors"),
+    Output(f"{REBUILD} --work work", "--out", "mine", "head.safetensors", locks="inside"),
+    Output(f"{REBUILD} --out built", "--work", "mine", "", locks=None),
 ]
 NOT_OUTPUTS = """
     --address --apart-from --attribution --box --box-format --box-units --boxes --compare --config
@@ -93,7 +93,7 @@ def may_take_a_path(action):
 
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name != "serve"])
 def test_every_flag_is_classified(name):
-    """`serve` is left out, since its own tests show that it writes no file."""
+    """`serve` is left out, since it only answers requests and logs to a stream."""
     actions = [each for each in parser_of(name)._actions if may_take_a_path(each)]
     flags = {each.option_strings[0] for each in actions if each.option_strings}
     flags -= {flag.removeprefix(f"{name}:") for flag in NOT_OUTPUTS.split()}
