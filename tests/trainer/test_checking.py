@@ -90,3 +90,21 @@ def test_turned_and_partly_labelled_shapes_are_no_outliers():
     shapes[0] = shapes[0, :, ::-1] * (1, -1)
     shapes[1, 5:] = np.nan
     assert find_outliers(shapes) == []
+
+
+def test_the_sheet_gives_each_of_32_named_points_a_mark_of_its_own(tmp_path, capsys, monkeypatch):
+    draw_leaves(tmp_path, 2)
+    table = label_files.deeplabcut(tmp_path, varied(schematic_face()[36:], 2))
+    written, put_text = [], cv2.putText
+
+    def noting_place(image, text, origin, colour, font, size):
+        written.append((text, image.shape, cv2.getTextSize((0, 0), text, origin, font, size)))
+        put_text(image, text, origin, colour, font, size)
+
+    monkeypatch.setattr(cv2, "putText", noting_place)
+    assert trainer(capsys, "check", table, "--sheet", tmp_path / "sheet.png")[0] == 0
+    marks = [(text, place) for text, shape, place in written if shape == (280, 280, 3)][:32]
+    for (_, first), (_, second) in combinations(marks, 2):
+        assert not cv2.rectangleIntersectionArea(first, second) > first[2] * first[3] / 4
+    legend = {text for text, _, _ in written}
+    assert all(f"{text}  part{n}" in legend for n, (text, _) in enumerate(marks))

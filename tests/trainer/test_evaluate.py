@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from base64 import b64decode
 from xml.etree import ElementTree
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import label_files
+from browsers import chromium
 from facepin.aligner import Aligner
 from facepin.imaging import decode_image, read_image
 from facepin.model.file import write_model
@@ -201,3 +203,16 @@ def test_evaluate_measures_what_predict_gives_at_the_same_effort(tmp_path, capsy
         "models"
     ]
     assert result["mean_pixels"] < 0.002 and efforts == ["best", "best"]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_report_shows_every_result_on_a_phone(tmp_path, faces, capsys):
+    report, model = tmp_path / "report.html", saved(tmp_path / f"{'long' * 20}.facepin")
+    assert trainer(capsys, "evaluate", model, tmp_path / "data", "--report", report)[0] == 0
+    with chromium(tmp_path) as browser:
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page.goto(report.as_uri())
+        cells = [cell.bounding_box() for cell in page.locator(".summary td").all()]
+        assert len(cells) == 16 and max(cell["x"] + cell["width"] for cell in cells) <= 390
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.get_by_text("scroll sideways").is_visible()

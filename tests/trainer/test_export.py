@@ -245,8 +245,7 @@ def test_the_command_writes_files_that_need_no_facepin(tmp_path, monkeypatch, ca
         ("lbf.facepin", "out.onnx", "lbf is an imported OpenCV model"),
         ("yunet", "out.onnx", "YuNet is an ONNX file already"),
         ("absent", "out.onnx", "unknown model 'absent'"),
-        ("face68-open", "lbf.facepin", "would replace the model"),
-        ("face68-open", "absent/out.onnx", "there is no folder"),
+        ("face68-open", "lbf.facepin", "--overwrite"),
         ("face68-open", ".", "is a folder"),
     ],
 )

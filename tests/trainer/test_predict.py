@@ -17,6 +17,7 @@ from support import SAMPLE_BOX, SAMPLE_PHOTO, SHARED, needs_posix, needs_shared
 from toy_data import HEIGHT, draw_leaves, trainer
 
 NAMES = ["tip", "=1+1", "base & <stalk>", "p10", "p2", "é", "x", "a,b"]
+MARK = "COMMENT=Model-labelled by facepin"
 OUTPUTS = ["out.tps", "out.csv", "out.JSON", "out.xml", "out.pts"]
 
 
@@ -51,7 +52,8 @@ def test_whole_images_read_back_as_predicted(tmp_path, photos, model, capsys, na
     assert [sample.image.resolve() for sample in dataset.samples] == images
     expected = np.vstack([landmarks(model, image) for image in images])
     assert_allclose(dataset.shapes(), expected, atol=0.5 if name == "out.xml" else 1e-3)
-    assert not dataset.findings
+    topics = [finding.topic for finding in dataset.findings]
+    assert topics == ([] if name == "out.pts" else ["these points are a model's guesses"])
     assert dataset.whole_image == (name != "out.pts")
     if name not in ("out.tps", "out.pts"):
         assert dataset.point_names == NAMES
@@ -81,7 +83,7 @@ def test_tps_keeps_its_y_axis_ids_and_scales(tmp_path, photos, model, capsys):
     x, y = landmarks(model, photos / "leaf2.jpg")[0, 0].tolist()
     assert lines[:2] == ["LM=8", f"{x:.3f} {HEIGHT - y:.3f}"]
     assert lines[9:12] == ["IMAGE=leaf2.jpg", "ID=oak 7", "SCALE=0.01250"]
-    assert lines[21:] == ["IMAGE=leaf0.jpg", "ID=9", "SCALE=0.5"]
+    assert lines[22:] == ["IMAGE=leaf0.jpg", "ID=9", "SCALE=0.5", MARK]
 
 
 def test_one_face_gives_one_pts_file(tmp_path, photos, model, capsys):
@@ -161,7 +163,8 @@ def test_a_tps_file_loses_nothing_when_it_is_rewritten(photos, model, capsys):
     assert status == 1 and "gone.jpg" in err
     points = landmarks(model, photos / "leaf0.jpg")[0].tolist()
     added = "LM=8\n" + "".join(f"{x:.3f} {HEIGHT - y:.3f}\n" for x, y in points)
-    assert path.read_bytes() == TPS_WITH_MORE.replace(b"LM=0\n", added.encode())
+    expected = TPS_WITH_MORE.replace(b"LM=0\n", added.encode())
+    assert path.read_bytes() == expected.replace(b"wet\n", f"wet\n{MARK}\n".encode())
 
 
 @pytest.mark.parametrize(

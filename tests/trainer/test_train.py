@@ -1,6 +1,8 @@
 """`facepin-trainer train`, on leaves that are drawn here."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -9,7 +11,7 @@ import pytest
 
 from facepin import Aligner, read_image
 from facepin.io.pts import format_pts
-from facepin.model.file import read_model
+from facepin.model.file import read_model, write_model
 from facepin_trainer.augment.augmenter import Augmenter
 from facepin_trainer.datasets import read_dataset
 from facepin_trainer.evaluation.metrics import summarise
@@ -17,6 +19,7 @@ from facepin_trainer.settings import Settings
 from facepin_trainer.training import feasibility, loop
 from facepin_trainer.training.presets import PRESETS
 from facepin_trainer.training.sources import TrainingSources
+from random_models import random_model
 from toy_data import draw_leaves, trainer
 
 SMALL = ["--stages", 4, "--trees", 40, "--depth", 4, "--views", 4, "--view-starts", 4]
@@ -86,6 +89,22 @@ def test_missing_points_train_as_missing(preset, unseen, tmp_path, capsys):
     assert errors[-1] < 0.6 * errors[0]
 
 
+def test_a_measurement_on_training_images_says_so(leaves, tmp_path, capsys):
+    model, test, report = tmp_path / "m.facepin", tmp_path / "mixed", tmp_path / "report.html"
+    write_labels(test, draw_leaves(test, 3, seed=1))
+    for suffix in (".jpg", ".pts"):
+        shutil.copy(leaves / f"leaf7{suffix}", test / f"renamed{suffix}")
+    train(capsys, leaves, model, "--stages", 1, "--test", test)
+
+    warning = "1 of the 4 samples are in images that m was trained on"
+    assert warning in trainer(capsys, "evaluate", model, test, "--report", report)[1]
+    assert warning in report.read_text("utf-8")
+    _, out, err = trainer(capsys, "evaluate", model, test, "--json")
+    assert json.loads(out)["models"][0]["training_samples"] == 1 and warning in err
+    assert "test with 1 training samples" in read_model(model).card.errors
+    assert "trained on" not in trainer(capsys, "evaluate", model, test / "leaf0.pts")[1]
+
+
 def test_the_score_tells_a_leaf_from_noise(leaves, unseen, tmp_path, capsys):
     train(capsys, leaves, tmp_path / "m.facepin", "--views", 20)
     aligner, (images, boxes, _) = Aligner(tmp_path / "m.facepin"), unseen
@@ -114,7 +133,8 @@ def test_an_interrupted_run_resumes_and_ends_with_the_same_model(
 ):
     train(capsys, leaves, tmp_path / "whole")
     out, train_stage = tmp_path / "resumed.facepin", loop._train_stage
-    out.write_bytes(b"an older model")
+    write_model(random_model(8), out)
+    older = out.read_bytes()
 
     def interrupted(model, *arguments):
         if len(model.stages) == 2:
@@ -124,7 +144,7 @@ def test_an_interrupted_run_resumes_and_ends_with_the_same_model(
     with monkeypatch.context() as patch:
         patch.setattr(loop, "_train_stage", interrupted)
         assert trainer(capsys, "train", leaves, "--out", out, *SMALL)[0] == 130
-    assert out.read_bytes() == b"an older model"
+    assert out.read_bytes() == older
     assert "Resuming" not in train(capsys, leaves, out, "--seed", 1)
     assert "Resuming after stage 2" in train(capsys, leaves, out)
     assert out.read_bytes() == (tmp_path / "whole").read_bytes()
@@ -171,7 +191,7 @@ def test_a_nonsensical_value_is_refused_before_the_data_is_read(flags, cause, tm
     ("flags", "cause"),
     [
         (["--groups", 1000, "--probes", 64, "--trees", 1000], "probes"),
-        (["--out", "no/such/m"], "cannot write"),
+        (["--out", "."], "is a folder"),
     ],
 )
 def test_an_impossible_run_is_refused_before_it_starts(flags, cause, leaves, tmp_path, capsys):

@@ -158,6 +158,8 @@ class Model(HasScheme):
     close_ups: Mapping[str, Network] = field(default_factory=dict)
     """Further networks, by name. Each looks at its own crop around the fitted landmarks."""
     retries: Retries | None = None
+    training_images: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """A hash of each image file in the training data, by which an evaluation recognises them."""
     tight_box: tuple[float, float, float] | None = None
     """The usual centre and side of the box around a face's points; by default the mean shape's."""
     checksum: str = field(default="", init=False)
@@ -187,6 +189,7 @@ class Model(HasScheme):
         points = len(self.card.point_names)
         require_array("mean shape", self.mean_shape, np.float32, points, 2)
         require_array("starts", self.starts, np.float32, None, 4)
+        require_array("the training images' hashes", self.training_images, np.uint64, None)
         require_array("calibration", self.calibration, np.float32, None, SCORE_FEATURES + 1)
         require(self.confidence_head or not self.retries, "retries need a score")
         require(self.is_ibug68 or not self.pupil_head, "pupils need iBUG's 68 points")

@@ -90,6 +90,8 @@ def write_model(model: Model, path: Path) -> None:
     }
     for name, stage in stages.items():
         arrays |= {f"{name}.{part}": getattr(stage, part) for part in _STAGE_ARRAYS}
+    if len(model.training_images):
+        arrays["training_images"] = model.training_images
     if model.retries:
         arrays["search_starts"] = model.retries.starts
     header = _ModelHeader(
@@ -133,6 +135,7 @@ def _assemble(header: _ModelHeader, arrays: dict[str, Array]) -> Model:
         close_ups=networks,
         retries=Retries(arrays["search_starts"], **rules.model_dump()) if rules else None,
         tight_box=header.tight_box,
+        training_images=arrays.get("training_images", np.zeros(0, np.uint64)),
         **parts,
     )
     object.__setattr__(model, "checksum", header.sha256)  # The dataclass is frozen.

@@ -24,7 +24,8 @@ def test_import_needs_neither_library(opencv_model, tmp_path):
 def test_what_the_user_states_goes_on_the_card(opencv_model, tmp_path):
     out = tmp_path / "lbf.facepin"
     stated = ["--licence", "CC BY 4.0", "--no-commercial-use", "--whole-image"]
-    assert main(["import", str(opencv_model[0]), "--out", str(out), *stated]) == 0
+    for flags in ([], stated):  # The second import replaces the first.
+        assert main(["import", str(opencv_model[0]), "--out", str(out), *flags]) == 0
     aligner = Aligner(out)
     assert (aligner.card.licence, aligner.card.commercial_use) == ("CC BY 4.0", False)
     assert aligner.card.training_data.startswith("Unknown")
@@ -34,10 +35,10 @@ def test_what_the_user_states_goes_on_the_card(opencv_model, tmp_path):
 @pytest.mark.parametrize(
     ("source", "out", "cause"),
     [
-        ("absent.dat", "kept.facepin", "absent.dat: No such file"),
-        ("damaged.dat", "kept.facepin", "ends too early"),
-        ("damaged.dat", "damaged.dat", "would replace the original"),
-        ("damaged.dat", "absent/new.facepin", "there is no folder absent"),
+        ("absent.dat", "new.facepin", "absent.dat: No such file"),
+        ("damaged.dat", "new.facepin", "ends too early"),
+        ("damaged.dat", "kept.facepin", "--overwrite"),
+        ("damaged.dat", "damaged.dat", "would replace an input"),
         ("damaged.dat", ".", "is a folder"),
     ],
 )

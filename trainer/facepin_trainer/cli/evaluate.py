@@ -86,6 +86,7 @@ def _evaluate(args: Namespace, guard: Guard) -> int:
     )
     if args.json:
         print(json.dumps(summary.as_json(evaluation), indent=2))
+        sys.stderr.writelines(f"{line}\n" for line in summary.warnings(evaluation))
     else:
         print(summary.as_text(evaluation))
     if args.report:

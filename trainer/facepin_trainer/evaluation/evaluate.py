@@ -14,6 +14,7 @@ from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Pipeline
 from facepin_trainer.datasets import Dataset, DatasetError, Sample
 from facepin_trainer.datasets.dataset import first_few, group_by
+from facepin_trainer.datasets.images import fingerprints
 from facepin_trainer.datasets.points import are_numbers, choose_points, match_names
 from facepin_trainer.evaluation import metrics
 from facepin_trainer.shapes import mean_of_present
@@ -26,6 +27,8 @@ class ModelErrors:
     model: str
     boxes: str
     """Where the boxes came from, in words for the report."""
+    training_samples: int
+    """How many of the samples are in images that the model is known to have been trained on."""
     predicted: Array
     """(N, P, 2), with NaN for the data's points that were not scored."""
     sample_errors: Array
@@ -89,6 +92,8 @@ def evaluate(
         means = mean_of_present(errors, axis=0)
         return {whole.point_names[at]: float(means[at]) for at in scored}
 
+    is_any_recorded = any(len(aligner.model.training_images) for aligner in aligners)
+    images = fingerprints(whole.samples if is_any_recorded else [])
     results = []
     for aligner, place in zip(aligners, places, strict=True):
         landmarks = _fit(aligner, whole.samples, whole_image, options or AlignOptions())
@@ -102,6 +107,7 @@ def evaluate(
             ModelErrors(
                 model=aligner.name,
                 boxes=_box_source(aligner, whole, whole_image),
+                training_samples=int(np.isin(images, aligner.model.training_images).sum()),
                 predicted=predicted,
                 sample_errors=errors[first],
                 point_errors=by_point(pixels / lengths[first][:, None]),

@@ -37,6 +37,7 @@ def as_html(evaluation: Evaluation, data: Sequence[Path]) -> str:
         header=header,
         rows=rows,
         legend=summary.legend(evaluation),
+        warnings=summary.warnings(evaluation),
         distances=[summary.distance(result) for result in evaluation.results],
         normalisers={
             name: _NORMALISERS.get(name, "between those two points")

@@ -64,8 +64,18 @@ def distance(result: ModelErrors) -> str:
     return f"{result.model} is off by {result.mean_pixels:.2f} px on average{in_units}."
 
 
+def warnings(evaluation: Evaluation) -> list[str]:
+    """A sentence for each model that was measured on some of its own training images."""
+    return [
+        f"Warning: {result.training_samples:,} of the {len(evaluation.dataset.samples):,} samples "
+        f"are in images that {result.model} was trained on, so it will do worse on new images."
+        for result in evaluation.results
+        if result.training_samples
+    ]
+
+
 def as_text(evaluation: Evaluation) -> str:
-    lines = [*_aligned(table(evaluation), 3), "", legend(evaluation)]
+    lines = [*_aligned(table(evaluation), 3), "", legend(evaluation), *warnings(evaluation)]
     for result in evaluation.results:
         lines += ["", f"{distance(result)} Worst:"]
         lines += [
@@ -93,6 +103,7 @@ def _model(evaluation: Evaluation, result: ModelErrors) -> dict[str, Any]:
     return {
         "model": result.model,
         "boxes": result.boxes,
+        "training_samples": result.training_samples,
         "errors": {
             normaliser: {
                 "samples": summary.count,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from facepin.aligner import Aligner
@@ -15,6 +16,7 @@ from facepin_trainer.augment.data import TrainingData
 from facepin_trainer.checks.faces import is_detected_as_faces
 from facepin_trainer.checks.mirroring import infer_mirror_pairs
 from facepin_trainer.datasets import Dataset
+from facepin_trainer.datasets.images import fingerprints
 from facepin_trainer.evaluation.evaluate import evaluate
 from facepin_trainer.evaluation.metrics import Summary
 from facepin_trainer.settings import Settings
@@ -93,6 +95,7 @@ def train(
             validator = Validator(data, settings)
             errors = {validator.normaliser: validator.measure(model)}
             model = _with_errors(model, "validation", errors)
+    model = _with_training_images(model, sources)
     # The model is saved before it is measured, so that a bad test image cannot lose the whole run.
     write_model(model, out)
     if sources.dataset:
@@ -106,7 +109,11 @@ def train(
     if test:
         report(f"Saved {out}; measuring it on the test data.")
         (result,) = evaluate([Aligner(model, commercial_only=False)], test).results
-        model = _with_errors(model, "test", result.summaries)
+        name = "test"
+        if result.training_samples:
+            name += f" with {result.training_samples:,} training samples"
+            report(f"The test data overlaps the training data, so the card calls it {name!r}.")
+        model = _with_errors(model, name, result.summaries)
         write_model(model, out)
     if not keep_checkpoint:
         checkpoint.remove()
@@ -134,6 +141,13 @@ def _model_without_stages(
         for run in (checkpoint.large_network, checkpoint.network)
     )
     return replace(model, network=network, large_network=large, reach=max(_NETWORK_REACH, needed))
+
+
+def _with_training_images(model: Model, sources: TrainingSources) -> Model:
+    """Adds the hashes of the labelled images. Held-out ones count, as they steered the training."""
+    datasets = filter(None, (sources.dataset, sources.extra))
+    hashes = fingerprints([sample for dataset in datasets for sample in dataset.samples])
+    return replace(model, training_images=np.union1d(model.training_images, hashes))
 
 
 def _with_errors(model: Model, data_name: str, summaries: Mapping[str, Summary]) -> Model:
