@@ -63,7 +63,7 @@ OUTPUTS = [
     Output("predict m.facepin data --boxes whole-image", "--out", "mine", "leaf0.pts"),
     Output("import m.facepin", "--out", "mine.facepin"),
     Output("export m.facepin", "--out", "mine.onnx"),
-    Output("label data", "--out", "mine", "leaf0.pts"),
+    Output("label data --teacher m.facepin --cropped", "--out", "mine", "leaf0.pts"),
     Output("synthesise data --scenes data --hands data", "--out", "mine", ""),
     Output(f"{DETECTOR} --work work", "--out", "mine.facepin"),
     Output(f"{DETECTOR} --out new.facepin", "--work", "mine", ""),

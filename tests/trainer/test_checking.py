@@ -1,6 +1,8 @@
 import io
 import shutil
+from itertools import combinations
 
+import cv2
 import numpy as np
 import pytest
 

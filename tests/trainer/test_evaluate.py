@@ -179,13 +179,13 @@ def test_each_points_error_in_pixels_and_in_the_datas_units(tmp_path, capsys):
     assert unscaled["mean_units"] is unscaled["point_errors_units"] is None
 
 
-@pytest.mark.parametrize("name", ["absent/report.html", "folder.html"])
+@pytest.mark.parametrize("name", ["report.txt", "folder.html"])
 def test_a_bad_report_path_fails_before_anything_is_read(tmp_path, capsys, name):
     (tmp_path / "folder.html").mkdir()
     status, out, err = trainer(
         capsys, "evaluate", "no-model", "no-data", "--report", tmp_path / name
     )
-    assert (status, out) == (1, "") and "--report" in err
+    assert (status, out) == (1, "") and name in err
 
 
 def test_evaluate_measures_what_predict_gives_at_the_same_effort(tmp_path, capsys, monkeypatch):
@@ -205,7 +205,7 @@ def test_evaluate_measures_what_predict_gives_at_the_same_effort(tmp_path, capsy
     assert result["mean_pixels"] < 0.002 and efforts == ["best", "best"]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_the_report_shows_every_result_on_a_phone(tmp_path, faces, capsys):
     report, model = tmp_path / "report.html", saved(tmp_path / f"{'long' * 20}.facepin")
     assert trainer(capsys, "evaluate", model, tmp_path / "data", "--report", report)[0] == 0

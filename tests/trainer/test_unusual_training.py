@@ -85,7 +85,7 @@ def test_only_a_model_is_replaced(leaves, tmp_path, capsys):
     labels = leaves / "leaf0.pts"
     before = labels.read_bytes()
     status, _, err = trainer(capsys, "train", leaves, "--out", labels, *TINY)
-    assert status == 1 and "is not a model" in err and labels.read_bytes() == before
+    assert status == 1 and "--overwrite" in err and labels.read_bytes() == before
     train(capsys, leaves, tmp_path / "m")
     assert train(capsys, leaves, tmp_path / "m", "--seed", 1).card.settings["seed"] == 1
 

@@ -68,13 +68,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with Guard([*args.images, args.teacher, args.hair]) as guard:
-        # `plan_links` refuses a folder with anything in it but this command's interrupted work.
-        guard.claim(args.out, Path.exists, folder=True)
-        return _label(args)
-
-
-def _label(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from facepin.aligner import Aligner
@@ -102,16 +95,19 @@ def _label(args: argparse.Namespace) -> int:
     )
     if args.hair:
         labeller = with_hair(labeller, HairSegmenter(args.hair))
-    work = label_images(links, labeller, args.max_disagreement, args.details)
-    kept = dropped = faceless = failed = 0
-    for outcome in tqdm(work, total=len(links), unit="image", disable=None):
-        kept += outcome.kept
-        dropped += outcome.dropped
-        if outcome.error:
-            failed += 1
-            tqdm.write(describe(outcome.error), file=sys.stderr)
-        elif not outcome.kept + outcome.dropped:
-            faceless += 1
+    with Guard([*args.images, args.teacher, args.hair]) as guard:
+        # `plan_links` has refused a folder with anything in it but this command's interrupted work.
+        guard.claim(args.out, Path.exists, folder=True)
+        work = label_images(links, labeller, args.max_disagreement, args.details)
+        kept = dropped = faceless = failed = 0
+        for outcome in tqdm(work, total=len(links), unit="image", disable=None):
+            kept += outcome.kept
+            dropped += outcome.dropped
+            if outcome.error:
+                failed += 1
+                tqdm.write(describe(outcome.error), file=sys.stderr)
+            elif not outcome.kept + outcome.dropped:
+                faceless += 1
     print(f"Faces model-labelled into {args.out}: {kept}")
     print(f"Faces dropped because their views disagree: {dropped}")
     print(f"Images: {len(links)} ({faceless} with no face found, {failed} skipped after an error)")
