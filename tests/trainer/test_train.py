@@ -105,6 +105,19 @@ def test_a_measurement_on_training_images_says_so(leaves, tmp_path, capsys):
     assert "trained on" not in trainer(capsys, "evaluate", model, test / "leaf0.pts")[1]
 
 
+def test_a_second_run_with_the_same_out_is_refused(leaves, tmp_path, capsys, monkeypatch):
+    arguments, second = ("train", leaves, "--out", tmp_path / "m.facepin", *SMALL), []
+
+    def start_another(*_):
+        monkeypatch.undo()
+        second.extend(trainer(capsys, *arguments, "--seed", 1))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(TrainingSources, "load", start_another)
+    trainer(capsys, *arguments)
+    assert second[0] == 1 and "another run is writing" in second[2]
+
+
 def test_the_score_tells_a_leaf_from_noise(leaves, unseen, tmp_path, capsys):
     train(capsys, leaves, tmp_path / "m.facepin", "--views", 20)
     aligner, (images, boxes, _) = Aligner(tmp_path / "m.facepin"), unseen
