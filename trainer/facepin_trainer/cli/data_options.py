@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from facepin.errors import OptionError
 from facepin.io.guard import Guard
@@ -108,7 +108,7 @@ def add_effort_argument(parser: ArgumentParser) -> None:
 def read_options(args: Namespace, *, held_out: bool = False) -> "ReadOptions":
     from facepin_trainer.datasets import ReadOptions
 
-    flags = vars(args) | {"held_out": held_out}
+    flags: dict[str, Any] = vars(args) | {"held_out": held_out}
     flags["tps_curves"] = args.tps_curves or bool(args.curve_points)
     return ReadOptions(**{option.name: flags[option.name] for option in fields(ReadOptions)})
 

@@ -85,7 +85,7 @@ def _draw_marks(tile: Pixels, points: Array, marks: Sequence[str]) -> None:
     # Each rectangle that is taken is a row of its centre's x and y, half width and half height.
     taken = np.column_stack([points[present], np.full((len(present), 2), 3)])
     texts = []
-    for index in present:
+    for index in present.tolist():
         width = cv2.getTextSize((0, 0), marks[index], (0, 0), _FONT, 12)[2]
         half = np.array([width / 2 + 1, 6])
         centres = points[index] + _DIRECTIONS * (half + _GAPS[:, None, None])
