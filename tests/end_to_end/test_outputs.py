@@ -8,6 +8,7 @@ import os
 import shutil
 from argparse import ArgumentParser
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,8 +19,10 @@ import pytest
 import facepin.cli
 import facepin_trainer.cli
 import label_files
+from facepin.io.guard import Guard
 from facepin.model.file import write_model
 from random_models import random_model
+from support import ROOT
 from toy_data import draw_leaves
 
 PROGRAMS = (facepin.cli, facepin_trainer.cli)
@@ -71,6 +74,7 @@ OUTPUTS = [
     Output(f"{REBUILD} --work work", "--out", "mine", "head.safetensors", locks="inside"),
     Output(f"{REBUILD} --out built", "--work", "mine", "", locks=None),
 ]
+EXTRAS = {"bulk": "ray", "train-detector": "torch"}
 NOT_OUTPUTS = """
     --address --apart-from --attribution --box --box-format --box-units --boxes --compare --config
     --credit --curve-points --detector --effort --emphasise --extra-data --hair --hands --images
@@ -105,7 +109,7 @@ def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     label_files.tps(folder / "data", draw_leaves(folder / "data", 2))
     write_model(random_model(), folder / "m.facepin")
-    (folder / "detector.toml").touch()
+    shutil.copy(ROOT / "trainer/recipes/face-detector.toml", folder / "detector.toml")
     clip = cv2.VideoWriter(str(folder / "clip.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 5, (64, 48))
     clip.write(np.zeros((48, 64, 3), np.uint8))
     clip.release()
@@ -129,8 +133,8 @@ def refusal(capsys, output, *more):
     def files():
         return {path: path.read_bytes() for path in Path().rglob("[!.]*") if path.is_file()}
 
-    if output.command.startswith("bulk"):
-        pytest.importorskip("ray")
+    if not find_spec(package := EXTRAS.get(output.command.split()[0], "facepin")):
+        pytest.skip(f"could not import {package!r}")
     before, arguments = files(), [*output.command.split(), output.flag, output.path, *more]
     status = COMMANDS[arguments[0]].main(arguments)
     assert status == 1 and before.items() <= files().items()
@@ -147,8 +151,6 @@ def test_a_file_of_the_users_is_not_replaced(output, capsys):
 
 @each_of([each for each in OUTPUTS if each.locks])
 def test_two_runs_cannot_write_the_same_output(output, capsys):
-    from facepin.io.guard import Guard
-
     is_folder = output.inside is not None and output.locks == "itself"
     path = Path(output.path) if output.locks == "itself" else Path(output.path, output.inside)
     with Guard() as first_run:

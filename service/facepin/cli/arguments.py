@@ -6,8 +6,6 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from facepin.errors import OptionError
-
 if TYPE_CHECKING:
     from facepin.batch.job import JobOptions
     from facepin.pipeline.options import Options
@@ -103,13 +101,6 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
-
-
-def check_not_input(flag: str, output: Path | None, *inputs: Path | None) -> None:
-    if output and output.exists():
-        for path in inputs:
-            if path and path.exists() and output.samefile(path):
-                raise OptionError(f"{flag} {output} would replace an input")
 
 
 def count(number: int, noun: str) -> str:

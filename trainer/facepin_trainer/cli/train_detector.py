@@ -52,16 +52,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from facepin.detection.two_stage import TwoStage
-
-    with Guard([args.config, *args.corpora, *args.scenes, *args.crops], args.overwrite) as guard:
-        guard.claim(args.out, TwoStage.read)
-        # The run only adds folders whose names hold a hash, so other files in --work are safe.
-        guard.claim(args.work, Path.exists, folder=True)
-        return _train(args)
-
-
-def _train(args: Namespace) -> int:
     config = read_config(args.config)
     terms = take_terms(config, args.config)
     try:
@@ -71,13 +61,18 @@ def _train(args: Namespace) -> int:
     if not find_spec("torch"):
         raise MissingExtraError("Training a detector", "network")
 
+    from facepin.detection.two_stage import TwoStage
     from facepin_trainer.bundled.detector.run import train_detector
     from facepin_trainer.bundled.detector.sources import Sources
     from facepin_trainer.labelling.networks import MediaPipeNetworks
 
-    sources = Sources(args.corpora, args.crops, args.scenes)
-    labels = any(each.label for each in settings.rounds)
-    second_opinion = MediaPipeNetworks().face_probability if labels else None
-    train_detector(sources, settings, terms, args.work, second_opinion).write(args.out)
+    with Guard([args.config, *args.corpora, *args.scenes, *args.crops], args.overwrite) as guard:
+        guard.claim(args.out, TwoStage.read)  # Reading fails for anything but a detector.
+        # The run only adds folders whose names hold a hash, so other files in --work are safe.
+        guard.claim(args.work, Path.exists, folder=True)
+        sources = Sources(args.corpora, args.crops, args.scenes)
+        labels = any(each.label for each in settings.rounds)
+        second_opinion = MediaPipeNetworks().face_probability if labels else None
+        train_detector(sources, settings, terms, args.work, second_opinion).write(args.out)
     print(f"Wrote {args.out}: {args.out.stat().st_size / 1e6:.1f} MB.")
     return 0
