@@ -38,7 +38,8 @@ class Output(NamedTuple):
     """For a folder, a file in it that the run would write, or that must stop the run. It is ""
     if the run only adds files under names of its own."""
     locks: str | None = "itself"
-    """Whether a run locks the output "itself", the file "inside", or only files further down."""
+    """Whether a run locks the output "itself", or the file "inside". None if runs may share the
+    output, as they check each picture, or lock each step, when they reach it."""
 
 
 ALIGN = "align data/leaf0.jpg --model m.facepin --box 20,30,300,220"
@@ -50,9 +51,9 @@ OUTPUTS = [
     Output(ALIGN, "--out", "mine.jsonl"),
     Output(ALIGN, "--out", "mine.csv"),
     Output(f"{ALIGN} --format pts", "--out", "mine", "leaf0.pts"),
-    Output(ALIGN, "--draw", "mine", "leaf0.landmarks.jpg"),
-    Output(ALIGN, "--draw", "mine.jpg"),
-    Output(ALIGN, "--crops", "mine", "leaf0.face1.png"),
+    Output(ALIGN, "--draw", "mine", "leaf0.landmarks.jpg", locks=None),
+    Output(ALIGN, "--draw", "mine.jpg", locks=None),
+    Output(ALIGN, "--crops", "mine", "leaf0.face1.png", locks=None),
     Output(TRACK, "--out", "mine.jsonl"),
     Output(TRACK, "--draw", "mine.avi"),
     Output(BULK, "--out", "mine", "notes.parquet"),
