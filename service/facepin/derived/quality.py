@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from facepin.derived import kernels
+from facepin.derived import quality_kernels
 from facepin.derived.points import as_68_points, split_columns
 from facepin.derived.pose import fit_heads
 from facepin.geometry import Array, Pixels, checked_image
@@ -53,7 +53,7 @@ def measure_faces(image: Pixels, landmarks: ArrayLike) -> Array:
     image, points = checked_image(image), as_68_points(landmarks)
     faces = points.reshape(-1, 68, 2)
     measures = np.empty((len(faces), 4))
-    kernels.measure_faces(image, faces, measures)
+    quality_kernels.measure_faces(image, faces, measures)
     # The kernel only says whether all points are in the image. The other faces need the areas.
     for face, is_inside in enumerate(measures[:, 3].tolist()):
         if not is_inside:
