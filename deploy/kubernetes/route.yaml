@@ -19,5 +19,5 @@ spec:
     - matches:
         - path: {type: Exact, value: /align/stream}
       backendRefs:
-        - {name: facepin, port: 80}
+        - {name: facepin, port: 81}
       timeouts: {request: 0s}  # No timeout, since a stream lasts as long as its video.

@@ -53,8 +53,13 @@ def test_the_route_leads_to_the_service_and_only_to_what_keys_guard():
     kinds = {manifest(name)["kind"] for name in manifest("kustomization.yaml")["resources"]}
     assert "HTTPRoute" in kinds and "Ingress" not in kinds
     service, rules = manifest("service.yaml"), manifest("route.yaml")["spec"]["rules"]
-    backend = {"name": service["metadata"]["name"], "port": service["spec"]["ports"][0]["port"]}
-    assert all(rule["backendRefs"] == [backend] for rule in rules)
+    ports = {port["port"]: port for port in service["spec"]["ports"]}
+    for rule in rules:
+        [backend], [match, *_] = rule["backendRefs"], rule["matches"]
+        port, is_stream = ports[backend["port"]], match["path"]["value"] == "/align/stream"
+        assert (backend["name"], port["targetPort"]) == (service["metadata"]["name"], "http")
+        # A gateway that lacks WebSockets rejects a port that asks for them.
+        assert port.get("appProtocol") == ("kubernetes.io/ws" if is_stream else None)
     paths = [match["path"]["value"] for rule in rules for match in rule["matches"]]
     assert set(GUARDED_PATHS) <= set(paths)
     assert all(path.startswith(GUARDED_PATHS) for path in paths)
