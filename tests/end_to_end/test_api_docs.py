@@ -1,5 +1,6 @@
 """ "Try it out" at /docs, in headless Chromium, against a real server."""
 
+import base64
 import io
 import json
 import shutil
@@ -57,8 +58,8 @@ class Form:
     def field(self, name):
         return self.route.locator(f"tr[data-property-name={name}]")
 
-    def parameter(self, name):
-        return self.route.locator(f"tr[data-param-name={name}]")
+    def choose_body(self, media_type):
+        self.route.locator(".body-param-content-type select").select_option(media_type)
 
     def item(self, row, number):
         inputs = row.locator("input:not([type=checkbox])")
@@ -86,6 +87,7 @@ class Form:
 
 KEEP_ANSWER = """() => {
     const fetch = window.fetch;
+    window.answer = null;
     window.fetch = async (...request) => {
         const reply = await fetch(...request);
         window.answer = [reply.status, [...new Uint8Array(await reply.clone().arrayBuffer())]];
@@ -116,8 +118,24 @@ def test_a_batch_takes_two_images_with_or_without_their_boxes(page, server, phot
     assert [[face["box"] for face in result["faces"]] for result in results] == boxes
 
 
-@pytest.mark.parametrize("place", [Form.parameter, Form.field])
-def test_each_option_can_be_set_once(page, server, photo, place):
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_file_comes_first_and_the_body_can_change_to_json_and_back(page, server, photo, width):
+    page.set_viewport_size({"width": width, "height": 720})
+    form = Form(page, server, "align", photo)
+    assert form.field("image").bounding_box()["y"] - form.route.bounding_box()["y"] < 450
+    assert form.route.locator(".parameter__name", has_text="effort").count() == 1
+    form.choose_body("application/json")
+    text = form.route.locator("textarea.body-param__text")
+    playwright.expect(text).to_have_value(json.dumps({"image": "<base64>"}, indent=2))
+    text.fill(json.dumps({"image": base64.b64encode(photo.read_bytes()).decode()}))
+    page.wait_for_timeout(400)
+    assert_found(form.execute().json())
+    form.choose_body("multipart/form-data")
+    form.item(form.field("image"), 0).set_input_files(photo)
+    assert_found(form.execute().json())
+
+
+def test_each_option_can_be_set(page, server, photo):
     form = Form(page, server, "align_crop", photo)
     corner_and_size = [*BOX[:2], BOX[2] - BOX[0], BOX[3] - BOX[1]]
     for name, value in {
@@ -129,7 +147,7 @@ def test_each_option_can_be_set_once(page, server, photo, place):
         "rotations": "true",
         "format": "jpeg",
     }.items():
-        form.set(place(form, name), value)
+        form.set(form.field(name), value)
     result = form.execute().json()
     [face] = result["faces"]
     assert (result["model"], face["box"], "pose" in face) == ("face68-lbf", BOX, True)

@@ -8,7 +8,13 @@ from pydantic.json_schema import models_json_schema
 from facepin.http.auth import GUARDED_PATHS
 from facepin.http.errors import PROBLEM_JSON
 from facepin.http.parsing import PER_IMAGE_OPTIONS
-from facepin.http.routes.pictures import MATRIX_HEADER, MEDIA_TYPES, CropOptions, PreviewOptions
+from facepin.http.routes.pictures import (
+    MATRIX_HEADER,
+    MEDIA_TYPES,
+    PREVIEW_TYPES,
+    CropOptions,
+    PreviewOptions,
+)
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.result import Alignment
 
@@ -59,19 +65,20 @@ def complete(document: Schema, *, keys: bool) -> Schema:
 
     alignment = {"application/json": {"schema": _ref("Alignment")}}
     pictures = {kind: {"schema": _BINARY} for kind in MEDIA_TYPES}
+    previews = {kind: {"schema": _BINARY} for kind in PREVIEW_TYPES}
     for path, name, options, content in (
         ("/align", "Align", AlignOptions, alignment),
         ("/align/crop", "Crop", CropOptions, alignment | pictures),
-        ("/align/preview", "Preview", PreviewOptions, {"image/jpeg": {}} | pictures),
+        ("/align/preview", "Preview", PreviewOptions, previews),
     ):
         operation = paths[path]["post"]
-        operation |= _single_request(name, _properties(options), schemas)
+        operation |= _single_request(name, _properties(options, schemas), schemas)
         operation["responses"]["200"]["content"] = content
     paths["/align/crop"]["post"]["responses"]["200"]["headers"] = {
         MATRIX_HEADER: {"description": "With an image: its matrix", "schema": {"type": "string"}}
     }
     batch = paths["/align/batch"]["post"]
-    batch |= _batch_request(_properties(AlignOptions), schemas)
+    batch |= _batch_request(_properties(AlignOptions, schemas), schemas)
     batch["responses"]["200"]["content"] = {"application/json": {"schema": _ref("BatchResults")}}
 
     for path, operations in paths.items():
@@ -83,10 +90,11 @@ def complete(document: Schema, *, keys: bool) -> Schema:
     return document
 
 
-def _properties(options: type[AlignOptions]) -> dict[str, Schema]:
+def _properties(options: type[AlignOptions], schemas: Schema) -> dict[str, Schema]:
     """Return each option's schema, with its default moved into its description.
 
-    Generated clients would otherwise send each default twice: in the query and in the body.
+    Generated clients would otherwise send each default twice: in the query and in the body. Each
+    list of choices goes into `schemas`, so that they get one enum for it and not one for each use.
     """
     properties = {}
     for name, schema in options.model_json_schema()["properties"].items():
@@ -94,8 +102,12 @@ def _properties(options: type[AlignOptions]) -> dict[str, Schema]:
         if default := schema.pop("default", None):
             text += f" (default: {default})"
         plain = schema["anyOf"][0] if "anyOf" in schema else schema
-        properties[name] = {key: plain[key] for key in plain if key != "title"}
-        properties[name]["description"] = text
+        plain.pop("title", None)
+        if "enum" in (choices := plain.get("items", plain)):
+            title = name.title().replace("_", "")
+            schemas[title] = {"type": choices.pop("type"), "enum": choices.pop("enum")}
+            choices |= _ref(title)
+        properties[name] = plain | {"description": text}
     return properties
 
 

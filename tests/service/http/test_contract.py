@@ -12,6 +12,7 @@ import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import (
@@ -141,23 +142,28 @@ def test_mutated_model_files(models, tmp_path):
             Aligner(path)
 
 
-def test_a_generated_client_sends_all_three_forms(server, tmp_path, monkeypatch):
+def test_a_generated_client_sends_each_form_and_reads_a_preview(
+    server, tmp_path, monkeypatch
+):
     (tmp_path / "api.json").write_bytes(server.client.get("/openapi.json").content)
     (tmp_path / "config.json").write_text('{"post_hooks": []}')
     generate = "generate --path api.json --config config.json --meta none"
     command = [sys.executable, "-m", "openapi_python_client", *generate.split()]
     subprocess.run(command, cwd=tmp_path, check=True)
     monkeypatch.syspath_prepend(tmp_path)
-    package, shapes, types, align, align_batch = (
-        importlib.import_module(f"facepin_client{name}")
-        for name in ("", ".models", ".types", ".api.align.align", ".api.align.align_batch")
+    package, shapes, types = (
+        importlib.import_module(f"facepin_client{name}") for name in ("", ".models", ".types")
+    )
+    align, align_batch, align_preview = (
+        importlib.import_module(f"facepin_client.api.align.{name}")
+        for name in ("align", "align_batch", "align_preview")
     )
 
     def file():
         return types.File(io.BytesIO(PHOTO), "photo.jpg")
 
     expected = answer(server.client.post(f"/align?box={BOX_TEXT}", content=PHOTO))
-    as_json = shapes.AlignJson(PHOTO_BASE64, boxes=[BOX])
+    as_json = shapes.AlignJson(PHOTO_BASE64, boxes=[BOX], effort=shapes.Effort.AUTO)
     with package.Client(server.url) as client:
         answers = [
             align.sync(client=client, body=file(), box=[BOX_TEXT]),
@@ -166,5 +172,9 @@ def test_a_generated_client_sends_all_three_forms(server, tmp_path, monkeypatch)
             *align_batch.sync(client=client, body=shapes.BatchJson([as_json])).results,
         ]
         refusal = align.sync(client=client, body=file())
+        preview = align_preview.sync(client=client, body=file(), box=[BOX_TEXT])
+    assert Image.open(preview.payload).format == "JPEG"
+    for enum in ("Effort", "BoxFormat", "BoxUnits", "Include"):
+        assert [name for name in shapes.__all__ if enum in name] == [enum]
     assert [each.to_dict() for each in answers] == [expected] * 4
     assert refusal.code == "no-detector"

@@ -98,6 +98,9 @@ def test_a_preview_is_the_photo_with_marks_on_the_face(server):
     changed = (np.asarray(opened(reply.content)) != COLOUR).any(axis=2)
     assert changed[74:172, 178:270].mean() > 0.05
     assert not changed[300:].any()
+    accept = {"accept": "application/octet-stream"}
+    untyped = server.client.post(reply.url, content=PHOTO, headers=accept)
+    assert (untyped.headers["content-type"], untyped.content) == (accept["accept"], reply.content)
 
 
 @pytest.mark.parametrize("route", ["crop", "preview"])

@@ -25,7 +25,8 @@ _RESULT_COPIES = 3
 async def align(request: Request) -> Response:
     """Find the landmarks of each face in an image.
 
-    Send the image as the body with options in the query, as a form, or as base64 in JSON.
+    Send the image in a form, as base64 in JSON, or as the whole body. Options may also go in the
+    query, as in `?box=178,74,270,172&include=pose`.
     """
     service, context = service_of(request), context_of(request)
 

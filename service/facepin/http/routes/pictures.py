@@ -29,6 +29,9 @@ from facepin.pipeline.pipeline import Job, Located
 from facepin.pipeline.result import Crop, to_json
 
 MEDIA_TYPES: dict[str, Format] = {"image/png": "png", "image/jpeg": "jpeg", "image/webp": "webp"}
+# Some client generators can only read a binary response that is declared as this type.
+_ANY_BINARY = "application/octet-stream"
+PREVIEW_TYPES = ("image/jpeg", "image/png", "image/webp", _ANY_BINARY)
 MATRIX_HEADER = "X-Crop-Matrix"
 _VARY = {"Vary": "Accept"}
 
@@ -125,7 +128,7 @@ def _crop_response(
 async def align_preview(request: Request) -> Response:
     """Return the upright image with boxes, points and scores drawn on it, by default as a JPEG."""
     service, context = service_of(request), context_of(request)
-    accepted = MEDIA_TYPES[_preferred(request, ["image/jpeg", *MEDIA_TYPES])]
+    accepted = _preferred(request, PREVIEW_TYPES)
 
     def draw(job: Job, kind: Format, reservation: Reservation) -> Response:
         located = service.locate(job, context, reservation)
@@ -134,11 +137,12 @@ async def align_preview(request: Request) -> Response:
             reservation.check()
         picture = encode_image(located.pixels, kind)
         context.watch.lap("encode")
-        return Response(picture, headers=_VARY, media_type=f"image/{kind}")
+        media_type = accepted if accepted == _ANY_BINARY else f"image/{kind}"
+        return Response(picture, headers=_VARY, media_type=media_type)
 
     async def respond(upload: Upload, reservation: Reservation) -> Response:
         job = await reservation.parse(partial(service.prepare, upload, PreviewOptions, colour=True))
-        kind = cast(PreviewOptions, job.options).format or accepted
+        kind = cast(PreviewOptions, job.options).format or MEDIA_TYPES.get(accepted, "jpeg")
         job.add_pictures(job.header.width * job.header.height, kind)
         return await reservation.work(job, partial(draw, job, kind, reservation))
 
