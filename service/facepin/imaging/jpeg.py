@@ -1,8 +1,9 @@
-"""Parses a JPEG's header (ITU-T T.81), and decodes either all its rows or only a band of them.
+"""Parses a JPEG's header (ITU-T T.81), and decodes all of it or only a part.
 
 To decode a band, libjpeg is given a shorter JPEG, built from the same tables, a smaller height, and
 the compressed data from the band's first row on. A band can end at any row. It can start below the
-top only at a restart marker, which many cameras and phones write.
+top only at a restart marker, which many cameras and phones write. In grey, `jpeg_cut` can narrow
+the band down to any rectangle.
 """
 
 import math
@@ -10,6 +11,7 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import simplejpeg
@@ -17,18 +19,19 @@ import simplejpeg
 from facepin.errors import LimitError, UnsupportedImageError
 from facepin.geometry import Array, Pixels
 from facepin.imaging.header import ImageHeader, ImageLimits, check_size, damaged
-from facepin.imaging.orientation import exif_orientation, stored_rows, turned_size
+from facepin.imaging.jpeg_cut import DC_TABLE, cut_blocks, lookup_tables
+from facepin.imaging.orientation import exif_orientation, stored_bounds, turned_size
 from facepin.imaging.other_formats import decode_other
 
 START_OF_IMAGE = b"\xff\xd8"
 END_OF_IMAGE = b"\xff\xd9"
 MAX_SEGMENTS = 4096
 
-_END, _SCAN, _RESTART_INTERVAL = 0xD9, 0xDA, 0xDD
+_HUFFMAN, _END, _SCAN, _QUANTISATION, _RESTART_INTERVAL = 0xC4, 0xD9, 0xDA, 0xDB, 0xDD
 _JFIF, _EXIF, _ICC, _ADOBE = 0xE0, 0xE1, 0xE2, 0xEE
 _SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1})
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_TABLES = frozenset({0xC4, 0xCC, 0xDB, _RESTART_INTERVAL, _ADOBE})
+_TABLES = frozenset({_HUFFMAN, 0xCC, _QUANTISATION, _RESTART_INTERVAL, _ADOBE})
 # Matches the marker of a segment or of the image's end, but no fill byte or restart marker.
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _PLAIN_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
@@ -36,8 +39,13 @@ _ALL_COEFFICIENTS = b"\x00\x3f\x00"
 _CMYK_COMPONENTS = 4
 _FIRST_RESTART = 0xD0
 _RESTART_CYCLE = 8
-# Extra rows to decode around a window: one for interpolation, and two for chroma upsampling.
-_MARGIN_ROWS = 3
+# Extra pixels to decode around a window: one for interpolation, and two for chroma upsampling.
+_MARGIN = 3
+# Cutting a rectangle out first saves time if it is at most this fraction of its band.
+_MAX_CUT_SHARE = 0.5
+_MAX_CACHED_BYTES = 4096  # The tables of an ordinary JPEG take under a kilobyte.
+# Grey, and colour with luma sampled 1 x 1, 2 x 1, 1 x 2 or 2 x 2 times as finely as chroma.
+_USUAL_SAMPLING = re.compile(rb"[\x11\x21\x12\x22](\x11\x11)?")
 # libjpeg warns of data after the last row. A band always has some, and webcams pad their frames.
 _HARMLESS_WARNING = "extraneous bytes before marker"
 # This word is in simplejpeg's error for unusual chroma subsampling, which Pillow can decode.
@@ -149,23 +157,24 @@ def read_jpeg_header(data: bytes, limits: ImageLimits) -> JpegHeader:
 def decode_jpeg(
     data: bytes, header: JpegHeader, colour: bool, limits: ImageLimits, windows: Array | None
 ) -> Pixels:
-    """Decode the pixels without orienting them. Rows that no window touches may be left black."""
+    """Decode the pixels without orienting them. Those outside the windows may be left black."""
     width, height = turned_size(header.width, header.height, header.orientation)
     coded = memoryview(data)[header.scan_data_start : _find_end(data, header, limits)]
-    top, bottom = 0, height
+    left, top, right, bottom = 0, 0, width, height
+    band_top = 0
     if header.single_scan:
         if windows is not None:
-            first, last = stored_rows(windows, height, header.orientation)
-            top = int(min(max(0, first - _MARGIN_ROWS), height - 1))
-            bottom = int(min(max(0, last + _MARGIN_ROWS), height - 1)) + 1
+            x1, y1, x2, y2 = stored_bounds(windows, width, height, header.orientation)
+            (left, right), (top, bottom) = _padded(x1, x2, width), _padded(y1, y2, height)
         if header.restart_interval:
-            coded, top = _restart_intervals(coded, header, width, height, top, bottom)
-        else:
-            top = 0
+            coded, band_top = _restart_intervals(coded, header, width, height, top, bottom)
 
     pixels = np.zeros((height, width, 3) if colour else (height, width), np.uint8)
-    band = pixels[top:bottom]
-    picture = b"".join((header.with_height(bottom - top), coded, END_OF_IMAGE))
+    band = pixels[band_top:bottom]
+    is_worth_cutting = not colour and (right - left) * (bottom - top) <= _MAX_CUT_SHARE * band.size
+    if is_worth_cutting and _decode_rectangle(coded, header, band, left, top - band_top, right):
+        return pixels
+    picture = b"".join((header.with_height(len(band)), coded, END_OF_IMAGE))
     colour_space = "RGB" if colour else "GRAY"
     try:
         simplejpeg.decode_jpeg(picture, colour_space, buffer=band)
@@ -178,6 +187,75 @@ def decode_jpeg(
             # simplejpeg raises on a warning before it converts CMYK, so the buffer is still empty.
             simplejpeg.decode_jpeg(picture, colour_space, buffer=band, strict=False)
     return pixels
+
+
+def _padded(first: float, last: float, size: int) -> tuple[int, int]:
+    """Return the start and stop of a range of pixels, with a margin and within the image."""
+    start = int(min(max(0, first - _MARGIN), size - 1))
+    return start, int(min(max(start, last + _MARGIN), size - 1)) + 1
+
+
+def _decode_rectangle(
+    coded: memoryview, header: JpegHeader, band: Pixels, left: int, top: int, right: int
+) -> bool:
+    """Decode the luma of a rectangle that reaches down to the end of `band`, if that is possible.
+
+    If this returns False, the whole band must be decoded, which also reports any damage.
+    """
+    if len(header.tables + header.frame + header.scan) > _MAX_CACHED_BYTES:
+        return False
+    plan = _plan_cut(header.tables, header.frame[9:], header.scan)
+    if plan is None:
+        return False
+    lookups, tables, frame_end, scan = plan
+    (height, width), (unit_width, unit_height) = band.shape, header.unit_size
+    units_across, chroma_blocks = math.ceil(width / unit_width), len(header.sampling) - 1
+    layout = units_across, unit_width // 8, unit_height // 8, chroma_blocks, header.restart_interval
+    blocks = left // 8, top // 8, math.ceil(right / 8), math.ceil(height / 8)
+    if (data := cut_blocks(coded, lookups, layout, blocks)) is None:
+        return False
+    part = band[top - top % 8 :, left - left % 8 : right]
+    frame = b"\xff\xc1\x00\x0b\x08" + struct.pack(">HH", *part.shape) + frame_end
+    try:
+        picture = b"".join((START_OF_IMAGE, tables, frame, scan, data, END_OF_IMAGE))
+        part[:] = simplejpeg.decode_jpeg(picture, "GRAY")[..., 0]
+    except ValueError:
+        return False
+    return True
+
+
+@lru_cache(64)  # Most cameras and programs use the same few tables for every image.
+def _plan_cut(tables: bytes, frame: bytes, scan: bytes) -> tuple[Array, bytes, bytes, bytes] | None:
+    """Return what cutting needs, or None unless the JPEG is of an ordinary kind.
+
+    `frame` is the frame segment from its number of components on. The result is the Huffman lookup
+    tables, and the cut JPEG's table segments, the end of its frame segment, and its scan segment.
+    """
+    names, sampling, selectors = frame[1::3], frame[2::3], scan[6:-3:2]
+    is_usual = _USUAL_SAMPLING.fullmatch(sampling) and frame[0] == len(selectors) == len(sampling)
+    if not is_usual or names != scan[5:-3:2] or names == b"RGB" or selectors[1:2] != selectors[2:]:
+        return None
+    definitions, kept, undefined = {}, [], set(frame[3::3])
+    for marker, start, end in _segments(tables + END_OF_IMAGE, 0):
+        # Adobe's transform 1 is YCbCr. With any other, the first component may not be luma.
+        if marker == _ADOBE and len(names) > 1 and tables[start:end][15:16] != b"\x01":
+            return None
+        if marker in (_HUFFMAN, _QUANTISATION):
+            kept.append(tables[start:end])
+        at = start + 4
+        while marker == _QUANTISATION and at < end:
+            undefined.discard(tables[at] % 16)
+            at += 129 if tables[at] >> 4 else 65  # A table has 64 values, of one or two bytes.
+        while marker == _HUFFMAN and at < end:
+            size = 17 + sum(tables[at + 1 : at + 17])
+            definitions[tables[at]], at = tables[at + 1 : at + size], at + size
+    luma, chroma = selectors[0], selectors[-1]
+    used = luma >> 4, 16 + luma % 16, chroma >> 4, 16 + chroma % 16
+    lookups = lookup_tables(tuple(definitions.get(key, b"") for key in used))
+    if lookups is None or undefined:
+        return None
+    grey_scan = b"\xff\xda\x00\x08\x01\x01" + bytes([luma % 16]) + _ALL_COEFFICIENTS
+    return lookups, b"".join([*kept, DC_TABLE]), b"\x01\x01\x11" + frame[3:4], grey_scan
 
 
 def _restart_intervals(

@@ -41,17 +41,19 @@ def turned_size(width: int, height: int, orientation: int) -> tuple[int, int]:
     return (height, width) if _is_transposed(orientation) else (width, height)
 
 
-def stored_rows(windows: Array, stored_height: int, orientation: int) -> tuple[float, float]:
-    """Return the first and last row of the stored image that `windows` touch.
+def stored_bounds(windows: Array, width: int, height: int, orientation: int) -> list[float]:
+    """Return the x1, y1, x2, y2 around all `windows` in the stored image, which has this size.
 
     `windows` is (N, 4) as x1, y1, x2, y2, in the coordinates of the upright image.
     """
-    axis, flips = (0, _FLIPS_X) if _is_transposed(orientation) else (1, _FLIPS_Y)
-    edges = windows[:, axis::2].ravel().tolist()
-    first, last = min(edges, default=0.0), max(edges, default=0.0)
-    if orientation in flips:
-        return stored_height - 1 - last, stored_height - 1 - first
-    return first, last
+    edges = windows.ravel().tolist() or [0.0, 0.0]
+    x1, y1, x2, y2 = min(edges[::2]), min(edges[1::2]), max(edges[::2]), max(edges[1::2])
+    width, height = turned_size(width, height, orientation)
+    if orientation in _FLIPS_X:
+        x1, x2 = width - 1 - x2, width - 1 - x1
+    if orientation in _FLIPS_Y:
+        y1, y2 = height - 1 - y2, height - 1 - y1
+    return [y1, x1, y2, x2] if _is_transposed(orientation) else [x1, y1, x2, y2]
 
 
 def upright_view(stored: Pixels, orientation: int) -> Pixels:

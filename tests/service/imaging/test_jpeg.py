@@ -29,7 +29,7 @@ def test_pixels_equal_opencv(data):
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 @pytest.mark.parametrize(
     "layout",
-    [{}, {"progressive": True}]
+    [{}, {"progressive": True}, {"optimize": True, "quality": 100}, {"keep_rgb": True}]
     + [{"restart_marker_rows": rows} for rows in (1, 2)]
     + [{"restart_marker_blocks": blocks} for blocks in (1, 7)],
     ids=str,
@@ -38,7 +38,8 @@ def test_windows_hold_the_same_pixels(mode, layout):
     random = np.random.default_rng(0)
     for orientation, size in product(range(1, 9), [(301, 415), (17, 300), (1, 1)]):
         picture, colour = portrait(*size).convert(mode), bool(random.integers(2))
-        data = saved(picture, "JPEG", orientation, subsampling=int(random.integers(3)), **layout)
+        subsampling = 0 if "keep_rgb" in layout else int(random.integers(3))
+        data = saved(picture, "JPEG", orientation, subsampling=subsampling, **layout)
         whole = decode_image(data, colour=colour).pixels
         for count in (0, 1, 1, 2):
             corners = random.integers(-20, size, (count, 2))
@@ -49,10 +50,52 @@ def test_windows_hold_the_same_pixels(mode, layout):
                 assert np.array_equal(part[y1:y2, x1:x2], whole[y1:y2, x1:x2])
 
 
-def test_only_the_needed_rows_are_decoded():
-    assert not decode_image(PLAIN, windows=TOP).pixels[30:].any()
-    rows = decode_image(RESTARTING, windows=np.array([[0.0, 270, 50, 300]])).pixels.any(axis=1)
-    assert (np.flatnonzero(rows)[[0, -1]] == (256, 303)).all()
+def test_only_the_needed_rows_are_decoded_in_colour():
+    assert not decode_image(PLAIN, colour=True, windows=TOP).pixels[30:].any()
+    part = decode_image(RESTARTING, colour=True, windows=np.array([[0.0, 270, 50, 300]])).pixels
+    assert (np.flatnonzero(part.any(axis=(1, 2)))[[0, -1]] == (256, 303)).all()
+
+
+@pytest.mark.parametrize("quality", [10, 90, 100])
+@pytest.mark.parametrize("sampling", [None, 0x111111, 0x211111, 0x121111, 0x221111])
+@pytest.mark.parametrize(
+    "more", [[], [cv2.IMWRITE_JPEG_RST_INTERVAL, 3, cv2.IMWRITE_JPEG_OPTIMIZE, 1]]
+)
+def test_only_the_needed_blocks_are_decoded_in_grey(quality, sampling, more):
+    """Noise at a high quality has the longest codes, and blocks that end without an end code."""
+    noise = np.random.default_rng(0).integers(256, size=(99, 150, 3 if sampling else 1))
+    flags = [
+        cv2.IMWRITE_JPEG_QUALITY,
+        quality,
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+        sampling or 0x111111,
+    ]
+    data = cv2.imencode(".jpg", noise.astype(np.uint8), flags + more)[1].tobytes()
+    expected = np.zeros((99, 150), np.uint8)
+    expected[56:, 104:] = decode_image(data).pixels[56:, 104:]
+    part = decode_image(data, windows=np.array([[110.0, 60, 160, 110]])).pixels
+    assert np.array_equal(part, expected)
+
+
+@pytest.mark.parametrize("data", [PLAIN, RESTARTING], ids=len)
+def test_cutting_a_damaged_jpeg_gives_the_same_pixels_or_error_as_libjpeg(data, monkeypatch):
+    def outcome(mutant):
+        try:
+            part = decode_image(mutant, windows=np.array([[40.0, 340, 90, 399]])).pixels
+        except (ImageError, LimitError) as error:
+            return str(error)
+        return part[340:400, 40:91].tobytes()
+
+    random, mutants = np.random.default_rng(0), []
+    for _ in range(600):
+        mutant = np.frombuffer(data, np.uint8).copy()
+        # Half of the changes fall in the tables, and the others anywhere.
+        mutant[random.integers(random.choice([650, len(data)]))] = random.integers(256)
+        mutants.append(mutant.tobytes())
+    with_cutting = list(map(outcome, mutants))
+    monkeypatch.setattr("facepin.imaging.jpeg._MAX_CUT_SHARE", 0)
+    differing = [at for at, mutant in enumerate(mutants) if outcome(mutant) != with_cutting[at]]
+    assert differing == []
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
