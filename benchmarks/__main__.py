@@ -37,6 +37,7 @@ TIMING = {
     "photos": photos.in_python,
     "http": serving.throughput,
     "storm": serving.retry_storm,
+    "mix": serving.mixed_load,
     "start": serving.start_up,
     "features": features.every_interface,
     "export": export.in_onnxruntime,

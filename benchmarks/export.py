@@ -47,7 +47,7 @@ def in_onnxruntime(run: RunOptions) -> Iterator[str]:
         rows.append(row | {"Exporting, s": significant(export_seconds[name])})
     method = f"""
         On {len(inputs)} faces of 300-W, in onnxruntime on one core, one face to a call. The error
-        is in % of the distance between the pupils. The time is that of the fastest of {run.rounds}
+        is in % of the distance between the pupils. The time is that of the median of {run.rounds}
         rounds that alternate with dlib's published model."""
     yield table("Exported models", rows, method)
 

@@ -120,8 +120,8 @@ def speed(run: RunOptions) -> Iterator[str]:
         rows.append(row)
     method = f"""
         CPU time on one core for {len(faces.paths)} faces of 300-W, one to a call, with any retries.
-        The models take turns for {run.rounds} rounds. The mean is that of each model's fastest
-        round, and the slowest face is judged by its fastest round. Turning a peer's points into an
+        The models take turns for {run.rounds} rounds. The mean is that of each model's median
+        round, and the slowest face is judged by its median round. Turning a peer's points into an
         array is left out of its time. For the AVX2 columns numba compiles for x86-64-v3."""
     yield table("Speed", rows, method)
 

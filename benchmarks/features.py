@@ -1,6 +1,7 @@
 """Each feature through Python, the command and HTTP, on a small and on a large input."""
 
 import json
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -102,8 +103,8 @@ def every_interface(run: RunOptions) -> Iterator[str]:
                 calls, count = _tracking(run, zoom, Path(folder), server)
                 rows["A tracked frame"] |= _timed(size, calls, [count] * 3)
     method = """
-        Milliseconds for one image, from its JPEG to the result, one image at a time, in the faster
-        of two runs. A small photo is 640 x 480 and a large one 4000 x 3000; each has a box unless
+        Milliseconds for one image, from its JPEG to the result, one image at a time, in the median
+        of five runs. A small photo is 640 x 480 and a large one 4000 x 3000; each has a box unless
         the face is detected. For quality and crops Python decodes the whole photo, where the others
         decode what they need.
         The command runs over a folder on one thread, and Python's start is left out. Crops
@@ -116,11 +117,11 @@ def _timed(size: str, calls: Sequence[Callable[[], object]], counts: Sequence[in
     row = {}
     for name, work, count in zip(INTERFACES, calls, counts, strict=True):
         laps = []
-        for _ in range(2):
+        for _ in range(5):
             start = time.perf_counter()
             work()
             laps.append(time.perf_counter() - start)
-        row[f"{name}, {size}"] = significant(1e3 * min(laps) / count)
+        row[f"{name}, {size}"] = significant(1e3 * statistics.median(laps) / count)
     return row
 
 

@@ -49,7 +49,7 @@ def in_python(run: RunOptions) -> Iterator[str]:
         rows.append(row)
     method = f"""
         CPU time on one core, from RGB pixels in memory: the mean over the photos, which are
-        640 x 480, or over a clip's first {FRAMES} frames, in each contender's fastest of
+        640 x 480, or over a clip's first {FRAMES} frames, in each contender's median of
         {run.rounds} alternating rounds. MediaPipe runs its smaller mesh. Against it, both sides
         look for one face and otherwise have their default settings, so neither searches while it
         tracks that face; only in the row of all faces does facepin look for more.

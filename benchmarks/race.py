@@ -37,12 +37,12 @@ class RaceResult:
 
     @property
     def seconds(self) -> float:
-        """The mean CPU seconds of a call, in the fastest round."""
-        return self.laps.mean(axis=1).min()
+        """The mean CPU seconds of a call, in the median round."""
+        return float(np.median(self.laps.mean(axis=1)))
 
     @property
     def slowest_seconds(self) -> float:
-        return self.laps.min(axis=0).max()
+        return np.median(self.laps, axis=0).max()
 
     @property
     def landmarks(self) -> Array:
