@@ -138,6 +138,16 @@ class Detector:
         pixels = width * height * self._scale(width, height, min_size) ** 2
         return pixels * self.search.seconds_per_pixel * (4 if rotations else 1)
 
+    def working_bytes(
+        self, width: int, height: int, *, min_size: float | None = None, rotations: bool = False
+    ) -> int:
+        """Estimate the peak memory of `detect`, not counting the image itself."""
+        scale = self._scale(width, height, min_size)
+        width, height = math.ceil(width * scale), math.ceil(height * scale)
+        searched = [(width, height), (height, width)] if rotations else [(width, height)]
+        copies = (1 + rotations) * width * height * (3 if self.needs_colour else 1)
+        return copies + max(self.search.working_bytes(*size) for size in searched)
+
     def _scale(self, width: int, height: int, min_size: float | None) -> float:
         """The factor by which to resize a photo before the backend searches it."""
         if min_size is None:

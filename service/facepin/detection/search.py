@@ -40,6 +40,9 @@ class DetectorBackend(Protocol):
     def default_scale(self, width: int, height: int) -> float:
         """The factor, at most 1, by which a photo is resized if the caller gives no `min_size`."""
 
+    def working_bytes(self, width: int, height: int) -> int:
+        """The peak memory of `find` for a picture of this size, not counting the picture."""
+
     def find(
         self, picture: Pixels, threshold: float, check: Check, enough: int | None = None
     ) -> tuple[Floats, Floats]:

@@ -121,6 +121,12 @@ class TwoStage:
             scale /= 2
         return scale
 
+    def working_bytes(self, width: int, height: int) -> int:
+        width, height = max(width, LEAST_PADDED_SIDE), max(height, LEAST_PADDED_SIDE)
+        band = min(width * height, max(_BAND_PIXELS, width * (8 * CELL + 2 * _BAND_OVERLAP)))
+        # A padded copy and its halvings, then one band's feature maps and predictions.
+        return round(1.5 * width * height) + 4 * band
+
     def find(
         self, picture: Pixels, threshold: float, check: Check, enough: int | None = None
     ) -> tuple[Floats, Floats]:

@@ -33,6 +33,7 @@ _OUTPUTS = [f"{kind}_{stride}" for stride in _STRIDES for kind in ("cls", "obj",
 _LEVEL_STEP = 4  # Each level of the pyramid is this many times smaller than the one before.
 _COARSEST_SIDE = 200  # Pixels. At this size, YuNet finds even a face that overflows the picture.
 _TILE = 1024  # The largest side that the network sees at once, in pixels. It bounds the memory.
+_BYTES_PER_TILE_PIXEL = 120  # Its float input and feature maps.
 _TILE_OVERLAP = 160  # Pixels. A larger face may be cut by every tile, but the next level finds it.
 
 
@@ -64,6 +65,10 @@ class YuNet:
 
     def default_scale(self, width: int, height: int) -> float:
         return min(1, LONGEST_SIDE / max(width, height))
+
+    def working_bytes(self, width: int, height: int) -> int:
+        tile = min(width + _STRIDES[-1], _TILE) * min(height + _STRIDES[-1], _TILE)
+        return 2 * width * height + _BYTES_PER_TILE_PIXEL * tile
 
     def find(
         self, picture: Pixels, threshold: float, check: Check, enough: int | None = None

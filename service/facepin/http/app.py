@@ -23,6 +23,7 @@ _DESCRIPTION = (
     "the top-left pixel. Video goes over the WebSocket `/align/stream`."
 )
 _HANDLED = (FacepinError, HTTPException, Exception)
+_ALLOWED_HEADERS = ["Authorization", "X-API-Key", "X-Request-ID", "traceparent", "tracestate"]
 _EXPOSED_HEADERS = ["Retry-After", "Server-Timing", "X-Request-ID", pictures.MATRIX_HEADER]
 
 
@@ -45,7 +46,7 @@ def create_app(service: Service, log: Log) -> ASGIApp:
             app,
             allow_origins=settings.cors_origins,
             allow_methods=["GET", "POST"],
-            allow_headers=["Authorization", "X-API-Key", "X-Request-ID"],
+            allow_headers=_ALLOWED_HEADERS,
             expose_headers=_EXPOSED_HEADERS,
         )
     access_log = log if settings.access_log else None

@@ -1,18 +1,22 @@
 """Admission control and scheduling for one server process.
 
 A job's estimated cost selects one of three lanes, each with its own executor, so that small jobs
-never wait behind large ones. A request's `Reservation` counts its memory and CPU time against the
-queue's limits. Only the event loop updates those counts, so they need no locks.
+never wait behind large ones. A job that turns out to be costly, such as a search that finds a
+crowd, moves to the large lane midway. A request's `Reservation` counts its memory and CPU time
+against the queue's limits. Only the event loop updates those counts, so they need no locks.
 """
 
 import asyncio
 import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from operator import attrgetter
 from time import monotonic, perf_counter, thread_time
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from facepin.errors import LimitError
 from facepin.http.errors import ClientGoneError, OverloadedError
@@ -26,12 +30,29 @@ _MIB = 2**20
 # The largest upload, working memory and CPU time of a job in the quick and the medium lane.
 _QUICK_UPLOAD_BYTES, _QUICK_BYTES, _MEDIUM_BYTES = 1 * _MIB, 4 * _MIB, 16 * _MIB
 _QUICK_SECONDS, _MEDIUM_SECONDS = 0.012, 0.03
+# A search in the medium lane that has used this much CPU time has probably met a crowd.
+_OVERRUN_SECONDS = 2 * _MEDIUM_SECONDS
 # The fraction of the queue's memory that large requests may fill. The rest is for small ones.
 _LARGE_SHARE = 0.75
 # Bounds on how long the event loop runs jobs before it returns to network I/O.
 _MIN_SLICE_SECONDS, _MAX_SLICE_SECONDS = 0.003, 0.03
 _POLL_SECONDS = 0.1
 _REJECTION_INTERVAL_SECONDS, _MAX_REJECTION_DELAY_SECONDS = 0.002, 0.5
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """One call's place in a lane."""
+
+    lane: "Executor"
+    job: Job | None = None  # None for a call that only parses a request.
+    memory: int = 0  # The job's working memory and CPU time, as estimated when it was last queued.
+    seconds: float = 0
+    may_time_out: bool = True  # Whether the call is rejected if it has waited too long.
+    arrival: float = field(default_factory=perf_counter)
+    cpu_start: float = 0  # The thread's CPU clock when the call began.
+    cpu_seconds: float = 0  # The CPU time that the call used, once it has ended.
+    extra: "Reservation | None" = None  # Holds any cost that was discovered while the call ran.
 
 
 class LoopExecutor:
@@ -44,7 +65,7 @@ class LoopExecutor:
         self.depth = 0  # The number of requests that are waiting or running in this lane.
         self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
 
-    def submit(self, call: Callable[[], Value], memory: int) -> asyncio.Future[Value]:
+    def submit(self, call: Callable[[], Value], turn: Turn) -> Awaitable[Value]:
         loop = asyncio.get_running_loop()
         if not self._calls:
             loop.call_soon(self._run_slice)
@@ -76,36 +97,57 @@ def _run_into_future(call: Callable[[], Any], future: asyncio.Future[Any]) -> No
 
 
 class ThreadExecutor:
-    """A thread pool with a memory budget in bytes.
+    """Runs up to `slots` calls at once on threads, oldest first, within a memory budget in bytes.
 
-    A job starts once its memory fits beside that of the running jobs. A job that needs more than
-    the whole budget runs alone.
+    A call starts once its memory fits beside that of the running calls. One that needs more than
+    the whole budget runs alone. A call is rejected if the lane spent more than `max_wait_seconds`
+    of CPU time on others while it waited, which bounds the wait even if their estimates were wrong.
     """
 
-    def __init__(self, threads: int, memory: int) -> None:
+    def __init__(self, slots: int, memory: int, max_wait_seconds: float = math.inf) -> None:
         self.depth = 0  # The number of requests that are waiting or running in this lane.
-        self.start_times: dict[int, float] = {}  # When each running job began, by thread id.
-        self._pool = ThreadPoolExecutor(threads)
-        self._memory = self._free = memory
-        self._freed = threading.Condition()
-        # Held while a job waits for memory, so that later, smaller jobs cannot starve it.
-        self._next_in_line = threading.Lock()
+        self.running: dict[Turn, float] = {}  # When each running call got its slot.
+        self._waiting: dict[Turn, asyncio.Event] = {}
+        self._slots, self._memory, self._max_wait_seconds = slots, memory, max_wait_seconds
+        self._cpu_seconds = 0.0  # The total of all finished calls.
+        # The slots limit the work. The pool must not, because a call that moves to another lane
+        # keeps its thread. The pool starts a thread only when none is idle.
+        self._pool = ThreadPoolExecutor(sys.maxsize)
 
-    def submit(self, call: Callable[[], Value], memory: int) -> asyncio.Future[Value]:
-        return asyncio.wrap_future(self._pool.submit(self._run, call, min(memory, self._memory)))
-
-    def _run(self, call: Callable[[], Value], memory: int) -> Value:
-        with self._next_in_line, self._freed:
-            self._freed.wait_for(lambda: memory <= self._free)
-            self._free -= memory
-        self.start_times[threading.get_ident()] = perf_counter()
+    async def submit(self, call: Callable[[], Value], turn: Turn) -> Value:
         try:
-            return call()
+            await self.acquire(turn)
+            return await asyncio.get_running_loop().run_in_executor(self._pool, call)
         finally:
-            del self.start_times[threading.get_ident()]
-            with self._freed:
-                self._free += memory
-                self._freed.notify()
+            cast(ThreadExecutor, turn.lane).release(turn)
+            if turn.extra:
+                turn.extra.release()
+
+    async def acquire(self, turn: Turn) -> None:
+        """Wait for a slot. A call that is already running gives up its present slot meanwhile."""
+        previous, turn.lane = cast(ThreadExecutor, turn.lane), self
+        self._waiting[turn] = granted = asyncio.Event()
+        previous.running.pop(turn, None)
+        for lane in {previous, self}:
+            lane._grant_slots()
+        before = self._cpu_seconds
+        await granted.wait()
+        if turn.may_time_out and self._cpu_seconds - before > self._max_wait_seconds:
+            raise queue_full("max_work_seconds")
+
+    def release(self, turn: Turn) -> None:
+        self._waiting.pop(turn, None)
+        self.running.pop(turn, None)
+        self._cpu_seconds += turn.cpu_seconds
+        self._grant_slots()
+
+    def _grant_slots(self) -> None:
+        while self._waiting and len(self.running) < self._slots:
+            turn = min(self._waiting, key=attrgetter("arrival"))
+            if self.running and sum(each.memory for each in (*self.running, turn)) > self._memory:
+                return  # Later, smaller calls wait too, or they could starve this one.
+            self.running[turn] = perf_counter()
+            self._waiting.pop(turn).set()
 
 
 Executor = LoopExecutor | ThreadExecutor
@@ -125,8 +167,8 @@ class WorkQueue:
         self.max_bytes = settings.per_process(settings.max_queue_bytes)
         self.max_total_seconds = settings.max_work_seconds * settings.per_process(settings.threads)
         self.quick = LoopExecutor()
-        self.medium = ThreadExecutor(settings.threads, self.max_bytes // 2)
-        self.large = ThreadExecutor(settings.threads, self.max_bytes // 2)
+        self.medium = ThreadExecutor(settings.threads, self.max_bytes // 2, self.max_total_seconds)
+        self.large = ThreadExecutor(settings.threads, self.max_bytes // 2, self.max_total_seconds)
         self.reserved_seconds = 0.0  # The estimated CPU time of all accepted large requests.
         self.reserved_bytes = 0  # Uploads, decoded pixels and unsent responses.
         self.frame_bytes = 0  # The receive buffers of streams, which have a limit of their own.
@@ -137,7 +179,7 @@ class WorkQueue:
     def longest_job_seconds(self) -> float:
         """How long the oldest job on a worker thread has been running."""
         now = perf_counter()
-        return now - min([*self.medium.start_times.values(), *self.large.start_times.values(), now])
+        return now - min([*self.medium.running.values(), *self.large.running.values(), now])
 
     def admit(self, upload_bytes: int) -> None:
         """Reject a request before its body is read, if the queue is too full to take it."""
@@ -223,8 +265,8 @@ class Reservation:
         self._lane: Executor | None = None
         # The CPU seconds of each finished call. Threads only append to it, so it needs no lock.
         self._cpu_spent: list[float] = []
-        # The thread's CPU clock at the start of each running call, by thread id.
-        self._cpu_starts: dict[int, float] = {}
+        self._turns: dict[int, Turn] = {}  # The running calls, by thread id.
+        self._loop: asyncio.AbstractEventLoop  # Set once a call has been queued.
 
     def __enter__(self) -> Self:
         return self
@@ -239,18 +281,51 @@ class Reservation:
         self._released = True
 
     def check(self) -> None:
-        """Raise if the work should stop. A job calls this between its steps, on any thread.
+        """Stop or reschedule a running job, if need be. The job calls this between its steps.
 
-        It should stop if the client has gone, or if its measured CPU time exceeds the limit, which
-        can happen because the estimate is only approximate.
+        It raises if the client has gone, or if the request's measured CPU time exceeds the limit.
+        If the job has turned out to cost much more than estimated, it blocks until the job has a
+        slot in the large lane.
         """
         self._check_client()
-        now, limit = thread_time(), self._queue.settings.max_work_seconds
-        if sum(self._cpu_spent) + now - self._cpu_starts.get(threading.get_ident(), now) > limit:
+        turn, limit = self._turns[threading.get_ident()], self._queue.settings.max_work_seconds
+        spent = thread_time() - turn.cpu_start
+        if sum(self._cpu_spent) + spent > limit:
             raise LimitError(
                 f"the request was stopped at the limit (max_work_seconds) of {limit:g} seconds of "
                 "work: send less at a time, or ask for less, such as a larger min_size"
             )
+        if (job := turn.job) is None or turn.lane is self._queue.quick:
+            return
+        has_grown = (
+            job.seconds > turn.seconds + _MEDIUM_SECONDS
+            or job.working_bytes > turn.memory + _MEDIUM_BYTES
+        )
+        has_overrun = job.crowd_seconds and spent > _OVERRUN_SECONDS
+        if has_grown or (has_overrun and turn.lane is self._queue.medium):
+            self._queue.check_cost(job)
+            moving = self._move_to_large_lane(turn, job)
+            asyncio.run_coroutine_threadsafe(moving, self._loop).result()
+            self._check_client()
+
+    async def _move_to_large_lane(self, turn: Turn, job: Job) -> None:
+        """Reserve a running job's revised cost, and wait for a slot with room for it."""
+        self._check_client()
+        queue = self._queue
+        # A request that was already accepted as a large one is not rejected now, or an overloaded
+        # service could start every job and finish none. New requests are rejected instead.
+        is_accepted = self._backpressure or self._seconds > 0 or turn.lane is queue.large
+        if turn.extra:
+            turn.extra.release()
+        turn.extra = Reservation(queue, backpressure=is_accepted)
+        # Until the faces have been counted, assume the densest crowd that the image can hold.
+        seconds = min(job.seconds + job.crowd_seconds, queue.settings.max_work_seconds)
+        turn.extra.set_seconds(seconds - min(self._seconds, turn.seconds))
+        if turn.lane is queue.medium:
+            turn.extra.set_bytes(turn.memory)  # The job keeps this memory while it waits.
+        turn.memory, turn.seconds = job.working_bytes, job.seconds
+        self._move_to(queue.large)
+        await queue.large.acquire(turn)
 
     def _check_client(self) -> None:
         if self._released or self._is_disconnected():
@@ -313,24 +388,32 @@ class Reservation:
         self._queue.check_cost(job)
         self.set_seconds(job.seconds)
         self.add_bytes(job.decoded_bytes)
-        return self.run(self._queue.lane_for(job), timed, job.working_bytes)
+        return self.run(self._queue.lane_for(job), timed, job)
 
-    def run(self, lane: Executor, call: Callable[[], Value], memory: int = 0) -> Awaitable[Value]:
-        """Queue a call that needs about `memory` bytes. It is skipped if the client goes first."""
+    def run(
+        self, lane: Executor, call: Callable[[], Value], job: Job | None = None
+    ) -> Awaitable[Value]:
+        """Queue a call, which may run `job`. It is skipped if the client goes first."""
+        turn = Turn(lane, job, may_time_out=not self._backpressure)
+        if job:
+            turn.memory, turn.seconds = job.working_bytes, job.seconds
 
         def unless_abandoned() -> Value:
             self._check_client()
-            self._cpu_starts[threading.get_ident()] = thread_time()
+            self._turns[threading.get_ident()], turn.cpu_start = turn, thread_time()
             try:
                 return call()
             finally:
-                self._cpu_spent.append(thread_time() - self._cpu_starts.pop(threading.get_ident()))
+                del self._turns[threading.get_ident()]
+                turn.cpu_seconds = thread_time() - turn.cpu_start
+                self._cpu_spent.append(turn.cpu_seconds)
 
         self._check_client()
         if lane is not self._lane and not self._backpressure:
             self._queue.check_depth(lane)
         self._move_to(lane)
-        return lane.submit(unless_abandoned, memory)
+        self._loop = asyncio.get_running_loop()
+        return lane.submit(unless_abandoned, turn)
 
     def _move_to(self, lane: Executor | None) -> None:
         if self._lane is not None:

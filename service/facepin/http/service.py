@@ -4,13 +4,16 @@ import asyncio
 import io
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from importlib.resources import files
+from itertools import product
+from typing import Any, cast, get_args
 
-import numpy as np
 from fastapi import Request, Response
 from starlette.requests import HTTPConnection
 
 from facepin.aligner import Aligner
+from facepin.derived.crops import Framing
+from facepin.engine.jit import compile_deferred
 from facepin.errors import LimitError, ModelError
 from facepin.http.context import RequestContext, context_of, disconnect_probe
 from facepin.http.errors import ClientGoneError, NotReadyError, SlowClientError
@@ -19,12 +22,17 @@ from facepin.http.processes import ProcessGroup
 from facepin.http.queue import Reservation, WorkQueue
 from facepin.http.settings import ServiceSettings
 from facepin.http.telemetry import Log, Metrics
-from facepin.imaging import ImageLimits
+from facepin.imaging import ImageLimits, read_header
+from facepin.imaging.encode import Format, encode_image
 from facepin.model.bundled import bundled_names
 from facepin.model.card import TERMS, ModelCard, TermsError
 from facepin.pipeline.locator import open_detector
-from facepin.pipeline.options import AlignOptions, Options, parse_as
+from facepin.pipeline.options import AlignOptions, Options, TrackOptions, parse_as
 from facepin.pipeline.pipeline import Job, Located, Pipeline
+from facepin.pipeline.result import offered_includes
+from facepin.tracking.tracker import FramePipeline
+
+_SAMPLE_BOX = [178, 74, 270, 172]  # The face in the sample photo.
 
 
 @dataclass(slots=True)
@@ -119,17 +127,37 @@ def load_pipeline(settings: ServiceSettings, log: Log) -> Pipeline:
             if settings.model:
                 raise
             continue
-        aligner.warm()
         aligners.append(aligner)
         _log_terms(log, "model", aligner.name, aligner.card)
     if not aligners:
         wanted = " that allows commercial use" if settings.commercial_only else ""
         raise ModelError(f"this installation has no bundled model{wanted}: give one with --model")
     if detector := open_detector(settings.detector, settings.commercial_only):
-        detector.detect(np.zeros((64, 64, 3), np.uint8))
         _log_terms(log, "detector", detector.name, detector.card)
+    _warm_up(Pipeline(aligners, detector))
     limits = ImageLimits(settings.max_pixels, settings.max_scans)
     return Pipeline(aligners, detector, limits, settings.max_boxes)
+
+
+def _warm_up(pipeline: Pipeline) -> None:
+    """Run every kind of job once, so that no request has to compile a kernel or import a module.
+
+    Either would stall the event loop, and with it the health probes.
+    """
+    photo = (files("facepin") / "samples" / "astronaut.jpg").read_bytes()
+    for name, aligner in pipeline.aligners.items():
+        values = {"model": name, "include": offered_includes(aligner), "effort": "best"}
+        options = parse_as(AlignOptions, values | {"boxes": [_SAMPLE_BOX]})
+        located = pipeline.locate(pipeline.prepare(photo, options))
+        # The second frame follows the face of the first, and runs the detector if there is one.
+        video = parse_as(TrackOptions, values | {"min_score": 0, "detect_every": 1})
+        frames = FramePipeline(pipeline, video)
+        for boxes in (options.boxes, None):
+            frames.locate(frames.prepare(photo, boxes))
+        if aligner.is_ibug68:
+            for crop, kind in product(located.crops(Framing()), get_args(Format)):
+                read_header(encode_image(crop.image, kind))
+    compile_deferred()  # This covers the kernels that only a rare input needs.
 
 
 def _log_terms(log: Log, kind: str, name: str, card: ModelCard) -> None:

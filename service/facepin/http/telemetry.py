@@ -45,6 +45,11 @@ _SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 
 _REJECTION_CODES = ("overloaded", "limit-exceeded", "request-timeout", "bad-api-key")
 _VALID_REQUEST_ID = re.compile(rb"[\w.:=;@/+-]{1,128}")
+# W3C Trace Context: a version, a trace id, a parent id and flags. Version ff and ids of all zeros
+# are invalid, and only versions after 00 may add fields.
+_TRACEPARENT = re.compile(
+    rb"(?!ff|00.{54})[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?:-.*)?"
+)
 _PROBE_ROUTES = {"/healthz", "/readyz", "/metrics"}
 
 
@@ -73,6 +78,8 @@ class Log(logging.Handler):
             details = {"model": results[0]["model"], "faces": faces}
         if problems := context.problems:
             details |= {"error": problems[0]["code"], "detail": problems[0]["detail"]}
+        if trace_id := _trace_id(scope):
+            details["trace_id"] = trace_id
         self.event(
             "request",
             "info" if status < 400 else "error" if status == 500 else "warning",
@@ -277,6 +284,14 @@ class TelemetryMiddleware:
                 self._metrics.record(route, status, seconds, context)
             if self._log and not (status == 200 and route in _PROBE_ROUTES):
                 self._log.request(scope, route, status, seconds, context)
+
+
+def _trace_id(scope: Scope) -> str | None:
+    """Return the trace id in the request's `traceparent` header, if it has a valid one."""
+    for name, value in scope["headers"]:
+        if name == b"traceparent" and (valid := _TRACEPARENT.fullmatch(value)):
+            return valid[1].decode()
+    return None
 
 
 def _request_id(scope: Scope) -> bytes:

@@ -3,6 +3,7 @@
 Photos and video frames both go through `Locator`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
@@ -74,6 +75,7 @@ class LazyImage:
     limits: ImageLimits = DEFAULT_LIMITS
     watch: Stopwatch = field(default_factory=Stopwatch)
     check: Check | None = None
+    on_detected: Callable[[int], None] | None = None  # Is told how many faces will be aligned.
     _decoded: dict[bool, Pixels] = field(default_factory=dict)
 
     def pixels(self, *, colour: bool = False, windows: Array | None = None) -> Pixels:
@@ -192,8 +194,10 @@ class Locator:
             rotations=options.rotations,
             check=image.check,
         )
-        image.end_step("detect")
         kept = np.s_[: self.max_boxes]
+        if image.on_detected:
+            image.on_detected(len(detected.scores[kept]))
+        image.end_step("detect")
         five_points = detected.five_points[kept] if self.aligner.has_face_scheme else None
         found = self._align(image.pixels(), detected.boxes[kept], five_points=five_points)
         found.detection_scores = detected.scores[kept]

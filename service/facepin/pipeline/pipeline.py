@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from facepin.aligner import Aligner, Fits
 from facepin.derived.crops import Crop, Framing
@@ -15,7 +16,7 @@ from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.boxes import pixel_corners
 from facepin.pipeline.locator import LazyImage, Locator, Stopwatch, header_of
 from facepin.pipeline.options import AlignOptions
-from facepin.pipeline.result import Alignment, describe_faces, describe_image
+from facepin.pipeline.result import INCLUDES, Alignment, describe_faces, describe_image
 
 # Rough costs on one core of a server. The service only schedules work by them, so they may be off
 # by a small factor.
@@ -24,7 +25,8 @@ _SECONDS_PER_ROAMING_OBJECT = 30e-3
 _SMOOTHING_SECONDS_PER_FACE = 0.2e-3
 _RESAMPLING_SECONDS_PER_PIXEL = 10e-9
 _PROFILE_SECONDS_PER_PIXEL = 12e-9
-_RESULT_BYTES_PER_POINT = 500  # With every `include`, counting Python objects and the JSON text.
+_CROWD_PIXELS_PER_FACE = 1000  # The densest crowd has a face in each square of about 32 pixels.
+_RESULT_BYTES_PER_POINT = 100  # This counts Python objects and the JSON text.
 
 
 @dataclass(slots=True)
@@ -40,6 +42,7 @@ class Job:
     colour: bool  # Whether the image must also be decoded in RGB, for crops or a preview.
     faces: int = 0  # Faces to align. Until the detector has run, one face is assumed.
     seconds: float = 0  # Estimated CPU time.
+    crowd_seconds: float = 0  # The most that detected faces may add, until they have been counted.
     decoded_bytes: int = 0  # Memory for the grey pixels and the result.
     working_bytes: int = 0  # Peak memory while the job runs.
     picture_pixels: int = 0  # Total pixels of the crops and previews to encode.
@@ -50,22 +53,38 @@ class Job:
         pixels = header.width * header.height
         colour = self.colour or bool(detector and detector.needs_colour)
         file_bytes = len(self.data) if isinstance(self.data, bytes) else 0
-        self.faces = faces + tracked
+        self.faces, self.crowd_seconds = 0, 0
         self.seconds = header.decoding_seconds(file_bytes) * (2 if colour else 1)
+        self.decoded_bytes = pixels
+        self.working_bytes = file_bytes + header.decoding_bytes(colour) + pixels * colour
         if colour and header.profile:
             self.seconds += pixels * _PROFILE_SECONDS_PER_PIXEL
-        self.seconds += self.faces * _SECONDS_PER_FACE[options.effort]
+        self._add_faces(faces + tracked)
         self.seconds += tracked * _SMOOTHING_SECONDS_PER_FACE
         if self.aligner.searches_box:
             self.seconds += faces * _SECONDS_PER_ROAMING_OBJECT
         if detector:
-            self.seconds += detector.seconds(
-                header.width, header.height, min_size=options.min_size, rotations=options.rotations
-            )
-        result_bytes = self.faces * len(self.aligner.card.point_names) * _RESULT_BYTES_PER_POINT
-        self.decoded_bytes = result_bytes + pixels
-        decoding_bytes = file_bytes + header.decoding_bytes(colour)
-        self.working_bytes = result_bytes + decoding_bytes + pixels * colour
+            size = header.width, header.height
+            search: dict[str, Any] = {"min_size": options.min_size, "rotations": options.rotations}
+            self.seconds += detector.seconds(*size, **search)
+            self.working_bytes += detector.working_bytes(*size, **search)
+            self.crowd_seconds = pixels / _CROWD_PIXELS_PER_FACE * _SECONDS_PER_FACE[options.effort]
+
+    def count_detected(self, faces: int) -> None:
+        """Revise the estimate, which assumed one face, now that the detector has found `faces`."""
+        self.crowd_seconds = 0
+        if faces > 1:
+            self._add_faces(faces - 1)
+            self.seconds += (faces - 1) * self.aligner.searches_box * _SECONDS_PER_ROAMING_OBJECT
+
+    def _add_faces(self, count: int) -> None:
+        face_bytes = len(self.aligner.card.point_names) * _RESULT_BYTES_PER_POINT
+        for name in self.options.include:
+            face_bytes += INCLUDES[name].result_bytes
+        self.faces += count
+        self.seconds += count * _SECONDS_PER_FACE[self.options.effort]
+        self.decoded_bytes += count * face_bytes
+        self.working_bytes += count * face_bytes
 
     def add_pictures(self, pixels: int, kind: Format) -> None:
         """Add the cost of encoding crops or a preview with this many pixels in total."""
@@ -161,7 +180,7 @@ class Pipeline:
             check: Called between steps and during detection. It raises to cancel the job.
         """
         aligner, options = job.aligner, job.options
-        image = LazyImage(job.data, job.header, self.limits, watch or Stopwatch(), check)
+        image = self.open(job, watch, check)
         locator = Locator(aligner, job.detector, options, self.max_boxes)
         found = locator.fit(image, job.boxes, options.previous, options.five_points)
         if options.min_score:
@@ -173,6 +192,11 @@ class Pipeline:
             result["truncated"] = True
         image.end_step("align")
         return Located(image, found.fits, result)
+
+    def open(self, job: Job, watch: Stopwatch | None, check: Check | None) -> LazyImage:
+        """Return a job's image. A search of it revises the job's cost before it calls `check`."""
+        watch = watch or Stopwatch()
+        return LazyImage(job.data, job.header, self.limits, watch, check, job.count_detected)
 
     def aligner(self, name: str | None) -> Aligner:
         if not name:

@@ -59,6 +59,8 @@ class Include:
     """The model's outputs that `compute` uses, if the model has them."""
     pixels: bool = False
     """Whether it reads the pixels, grey or RGB. Otherwise parts of them may be left undecoded."""
+    result_bytes: int = 3000
+    """Roughly the memory that it adds to one face's result, as Python objects and as JSON."""
 
 
 class Columns(tuple[str, ...]):
@@ -166,7 +168,7 @@ class FaceResult(_Fit, total=False):
     regions: Annotated[
         dict[str, PointList],
         Field(json_schema_extra={"required": list(derived.REGIONS)}),
-        Include(_regions),
+        Include(_regions, result_bytes=15_000),
         Columns(),
     ]
     five_points: Annotated[

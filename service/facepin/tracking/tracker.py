@@ -15,8 +15,6 @@ from facepin.pipeline.pipeline import Job, Located, Pipeline
 from facepin.pipeline.result import describe_faces, describe_image
 from facepin.tracking.tracks import Tracks
 
-_FIRST_FRAME_SECONDS = 0.02  # The first frame may have to load the smoother's compiled kernels.
-
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class TrackedFace(Face):
@@ -114,14 +112,12 @@ class FramePipeline:
             # Count detection in every frame's cost, because losing a face triggers it at once.
             job.boxes, job.detector = None, self._locator.search_detector
         job.estimate(len(boxes) if boxes else 1, tracked=len(self._tracks))
-        if self._tracks.frame == 0:
-            job.seconds += _FIRST_FRAME_SECONDS
         return job
 
     def locate(
         self, job: Job, watch: Stopwatch | None = None, check: Check | None = None
     ) -> Located:
-        image = LazyImage(job.data, job.header, self._pipeline.limits, watch or Stopwatch(), check)
+        image = self._pipeline.open(job, watch, check)
         ids, fits = self._tracks.advance(image, job.boxes)
         pixels = image.pixels()
         faces = describe_faces(job.aligner, fits, pixels, job.options.include, {"id": ids})

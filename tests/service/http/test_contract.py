@@ -142,9 +142,7 @@ def test_mutated_model_files(models, tmp_path):
             Aligner(path)
 
 
-def test_a_generated_client_sends_each_form_and_reads_a_preview(
-    server, tmp_path, monkeypatch
-):
+def test_a_generated_client_sends_each_form_and_reads_a_preview(server, tmp_path, monkeypatch):
     (tmp_path / "api.json").write_bytes(server.client.get("/openapi.json").content)
     (tmp_path / "config.json").write_text('{"post_hooks": []}')
     generate = "generate --path api.json --config config.json --meta none"

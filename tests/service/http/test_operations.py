@@ -1,11 +1,13 @@
 """Models and their terms, start-up, metrics, logs, keys, CORS and the path prefix."""
 
+import json
 import re
 import shutil
 import subprocess
 
 import httpx
 import pytest
+from websockets.sync.client import connect
 
 from facepin.errors import ModelError
 from facepin.http import service
@@ -15,7 +17,7 @@ from facepin.http.telemetry import Log
 from facepin.model.bundled import bundled_names
 from http_support import BOX_TEXT, KEY, PHOTO, answer, problem
 from sample_face import YUNET
-from servers import SERVE, environment, eventually
+from servers import SERVE, environment, eventually, running_server
 from support import ROOT, needs_shared
 
 BOXED = f"/align?box={BOX_TEXT}"
@@ -74,6 +76,32 @@ def test_a_model_that_does_not_load_stops_start_up(models, tmp_path):
     ended = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=180)
     assert ended.returncode == 1
     assert re.fullmatch(r"facepin: .*cut\.facepin.*truncated.*\n", ended.stderr)
+
+
+LOG_COMPILATIONS = """
+import logging
+from numba.core.dispatcher import Dispatcher
+compile = Dispatcher.compile
+Dispatcher.compile = lambda *given: logging.warning("compiling") or compile(*given)
+"""
+
+
+def test_no_request_compiles_a_kernel_or_loads_one_from_the_cache():
+    with running_server("--processes", 1, patch=LOG_COMPILATIONS) as server:
+        for model in answer(server.client.get("/models"))["models"]:
+            query = f"model={model['name']}&include={','.join(model['includes'])}"
+            # The second box holds no face, which makes the model try again.
+            for more in ("", "&effort=best", f"&box={BOX_TEXT}&box=300,300,400,400"):
+                answer(server.client.post(f"/align/crop?{query}{more}", content=PHOTO))
+            with connect(f"ws://127.0.0.1:{server.port}/align/stream?{query}", proxy=None) as video:
+                for _ in range(2):
+                    video.send(PHOTO)
+                    assert json.loads(video.recv(timeout=60))["faces"]
+        server.client.post("/align/preview", content=PHOTO, headers={"X-Request-ID": "last"})
+        assert server.logged(request_id="last")["status"] == 200
+    messages = [line["message"] for line in server.log]
+    assert "compiling" in messages
+    assert "compiling" not in messages[messages.index("ready") :]
 
 
 def test_a_misspelt_variable_is_reported(strict):
@@ -151,6 +179,26 @@ def test_a_request_has_an_id_timings_and_a_log_line(server):
     reply = server.client.post("/align", content=PHOTO, headers={"X-Request-ID": '"<b>'})
     assert re.fullmatch("[0-9a-f]{32}", reply.headers["x-request-id"])
     assert server.logged(request_id=reply.json()["request_id"])["error"] == "no-detector"
+
+
+TRACE_ID, PARENT_ID = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+
+
+def test_the_log_has_the_trace_id_of_a_valid_traceparent(server):
+    def logged(traceparent):
+        reply = server.client.get("/models", headers={"traceparent": traceparent})
+        return server.logged(request_id=reply.headers["x-request-id"]).get("trace_id")
+
+    assert logged(f"00-{TRACE_ID}-{PARENT_ID}-01") == TRACE_ID
+    assert logged(f"01-{TRACE_ID}-{PARENT_ID}-01-a-future-field") == TRACE_ID
+    for invalid in (
+        f"00-{TRACE_ID}-{PARENT_ID}-01-more",
+        f"ff-{TRACE_ID}-{PARENT_ID}-01",
+        f"00-{'0' * 32}-{PARENT_ID}-01",
+        f"00-{TRACE_ID}-{'0' * 16}-01",
+        f"00-{TRACE_ID.upper()}-{PARENT_ID}-01",
+    ):
+        assert logged(invalid) is None
 
 
 def test_keys_guard_the_work_but_not_the_probes(strict):

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -15,7 +16,7 @@ from PIL import Image
 from websockets.sync.client import connect
 
 from facepin.http.errors import OverloadedError
-from facepin.http.queue import Reservation, ThreadExecutor, WorkQueue
+from facepin.http.queue import Reservation, ThreadExecutor, Turn, WorkQueue
 from facepin.http.settings import ServiceSettings
 from http_support import BOX_TEXT, PHOTO, answer, begin_post, problem, read_reply
 from sample_images import saved
@@ -121,16 +122,28 @@ def test_the_first_refusal_is_prompt_and_a_storm_of_them_is_paced(monkeypatch):
 @pytest.mark.parametrize(("memory", "together"), [(5, True), (6, False), (99, False)])
 def test_jobs_run_together_only_if_their_memory_fits(memory, together):
     async def run_two():
-        lane, second_began = ThreadExecutor(threads=2, memory=10), threading.Event()
-        first_began = threading.Event()
-        first = lane.submit(
-            lambda: first_began.set() or second_began.wait(20 if together else 0.1), memory
-        )
-        first_began.wait(20)
-        await lane.submit(second_began.set, memory)
-        return await first
+        lane, second_began = ThreadExecutor(slots=2, memory=10), threading.Event()
+        wait = partial(second_began.wait, 20 if together else 0.1)
+        calls = [lane.submit(call, Turn(lane, memory=memory)) for call in (wait, second_began.set)]
+        return (await asyncio.gather(*calls))[0]
 
     assert asyncio.run(run_two()) is together
+
+
+def test_a_wait_is_bounded_even_if_the_estimates_were_too_low():
+    def burn():
+        end = time.thread_time() + 0.04
+        while time.thread_time() < end:
+            pass
+
+    async def run_all():
+        queue = work_queue(max_work_seconds=0.06)
+        lossless = [False, False, False, True]
+        calls = [Reservation(queue, backpressure=each).run(queue.large, burn) for each in lossless]
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    rejected = [isinstance(outcome, OverloadedError) for outcome in asyncio.run(run_all())]
+    assert rejected == [False, False, True, False]
 
 
 def process_ids(server):

@@ -126,7 +126,7 @@ class _BatchRunner:
                 return
             # Each image has its own context, because a stopwatch is not thread-safe.
             own = RequestContext(self.context.request_id)
-            running = self.reservation.run(lane, partial(self._align, own, job), job.working_bytes)
+            running = self.reservation.run(lane, partial(self._align, own, job), job)
             outcome = self.outcomes[index] = await running
             self.context.watch.add(own.watch)
             self.context.results += own.results

@@ -84,22 +84,15 @@ async def align_crop(request: Request) -> Response:
         kind = options.format or accepted or "png"
         job.add_pictures(expected, kind)
 
-        def crop(located: Located) -> Response:
+        def crop() -> Response:
+            located = service.locate(job, context, reservation)
+            # The detector may have found more faces than were expected.
+            pixels = count_pixels(len(located.result["faces"]), framing)
+            job.add_pictures(max(pixels - expected, 0), kind)
+            reservation.check()
             return _crop_response(located, framing, kind, bool(accepted), reservation.check)
 
-        def locate() -> Located | Response:
-            located = service.locate(job, context, reservation)
-            pixels = count_pixels(len(located.result["faces"]), framing)
-            if pixels <= expected:
-                return crop(located)
-            job.add_pictures(pixels - expected, kind)
-            return located
-
-        outcome = await reservation.work(job, locate)
-        if isinstance(outcome, Response):
-            return outcome
-        # The detector found more faces than estimated, so queue again with the crops' real cost.
-        return await reservation.work(job, partial(crop, outcome))
+        return await reservation.work(job, crop)
 
     return await service.handle_upload(request, respond)
 

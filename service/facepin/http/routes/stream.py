@@ -5,7 +5,6 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from itertools import count
 from time import perf_counter
 from typing import Any
@@ -204,8 +203,6 @@ async def align_stream(websocket: WebSocket) -> None:
         return await websocket.send_denial_response(error_response(refusal, context))
     # Accept before the other checks, because a browser cannot read why a handshake was rejected.
     await websocket.accept()
-    # The first import after installation compiles the smoother's kernels, so use a spare thread.
-    await asyncio.to_thread(import_module, "facepin.tracking.flow")
     with suppress(WebSocketDisconnect):
         try:
             stream = _StreamSession(websocket)
