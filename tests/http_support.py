@@ -42,3 +42,12 @@ def read_reply(connection):
     reply = http.client.HTTPResponse(connection)
     reply.begin()
     return reply.status, json.loads(reply.read())
+
+
+def after_warm_up(patch):
+    """Wrap a patch for `running_server`, so that it affects requests but not the start-up."""
+    return f"""
+import facepin.http.server as server
+load = server.load_pipeline
+server.load_pipeline = lambda *given: (load(*given), exec({patch!r}, {{}}))[0]
+"""

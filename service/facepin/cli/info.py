@@ -32,7 +32,8 @@ def run(args: argparse.Namespace) -> int:
         path = BUNDLED_FILE if is_detector else find_model(source)
         loaded = Detector() if is_detector else read_model(path)
         card = loaded.card.model_dump(mode="json")
-        facts = {"name": path.stem, "points": len(card["point_names"]), **card}
+        facts: dict[str, Any] = {"name": path.stem, "version": loaded.checksum[:12]}
+        facts |= {"points": len(card["point_names"]), **card}
         facts["size_bytes"] = path.stat().st_size
         text = json.dumps(facts) if args.json else "\n" * bool(index) + _as_text(facts, is_detector)
         with naming("standard output"):
@@ -49,6 +50,7 @@ def _as_text(facts: dict[str, Any], is_detector: bool) -> str:
     settings = facts["settings"].items()
     lines = {
         "Model": facts["name"],
+        "Version": facts["version"],
         "Description": facts["description"],
         "Method": facts["method"],
         "Points": f"{facts['points']}" + (f" ({facts['scheme']})" if facts["scheme"] else ""),

@@ -13,6 +13,7 @@ from starlette.requests import HTTPConnection
 
 from facepin.aligner import Aligner
 from facepin.derived.crops import Framing
+from facepin.detection import Detector
 from facepin.engine.jit import compile_deferred
 from facepin.errors import LimitError, ModelError
 from facepin.http.context import RequestContext, context_of, disconnect_probe
@@ -25,7 +26,7 @@ from facepin.http.telemetry import Log, Metrics
 from facepin.imaging import ImageLimits, read_header
 from facepin.imaging.encode import Format, encode_image
 from facepin.model.bundled import bundled_names
-from facepin.model.card import TERMS, ModelCard, TermsError
+from facepin.model.card import TERMS, TermsError
 from facepin.pipeline.locator import open_detector
 from facepin.pipeline.options import AlignOptions, Options, TrackOptions, parse_as
 from facepin.pipeline.pipeline import Job, Located, Pipeline
@@ -128,12 +129,12 @@ def load_pipeline(settings: ServiceSettings, log: Log) -> Pipeline:
                 raise
             continue
         aligners.append(aligner)
-        _log_terms(log, "model", aligner.name, aligner.card)
+        _log_terms(log, "model", aligner)
     if not aligners:
         wanted = " that allows commercial use" if settings.commercial_only else ""
         raise ModelError(f"this installation has no bundled model{wanted}: give one with --model")
     if detector := open_detector(settings.detector, settings.commercial_only):
-        _log_terms(log, "detector", detector.name, detector.card)
+        _log_terms(log, "detector", detector)
     _warm_up(Pipeline(aligners, detector))
     limits = ImageLimits(settings.max_pixels, settings.max_scans)
     return Pipeline(aligners, detector, limits, settings.max_boxes)
@@ -160,7 +161,9 @@ def _warm_up(pipeline: Pipeline) -> None:
     compile_deferred()  # This covers the kernels that only a rare input needs.
 
 
-def _log_terms(log: Log, kind: str, name: str, card: ModelCard) -> None:
+def _log_terms(log: Log, kind: str, loaded: Aligner | Detector) -> None:
+    name, card = loaded.name, loaded.card
     message = f"loaded the {kind} {name}; {TERMS[card.commercial_use]}"
-    fields = {kind: name, "licence": card.licence, "commercial_use": card.commercial_use}
+    fields: dict[str, Any] = {kind: name, "version": loaded.version, "licence": card.licence}
+    fields["commercial_use"] = card.commercial_use
     log.event(message, "info" if card.commercial_use else "warning", **fields)

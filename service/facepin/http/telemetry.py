@@ -190,11 +190,15 @@ class Metrics:
         info = partial(any_gauge, multiprocess_mode="max")
         build = info("build_info", "The running version", ["version", "python"])
         build.labels(version("facepin"), platform.python_version()).set(1)
-        model = info("model_info", "Loaded models", ["model", "method", "points", "commercial_use"])
+        if detector := pipeline.detector:
+            loaded = info("detector_info", "The loaded detector", ["detector", "detector_version"])
+            loaded.labels(detector.name, detector.version).set(1)
+        labels = ["model", "model_version", "method", "points", "commercial_use"]
+        model = info("model_info", "Loaded models", labels)
         for name, aligner in pipeline.aligners.items():
             card = aligner.card
             terms = "unknown" if card.commercial_use is None else str(card.commercial_use).lower()
-            model.labels(name, card.method, len(card.point_names), terms).set(1)
+            model.labels(name, aligner.version, card.method, len(card.point_names), terms).set(1)
             self._faces(name)
 
     def record(self, route: str, status: int, seconds: float, context: RequestContext) -> None:

@@ -187,7 +187,7 @@ class Pipeline:
             found.drop_below(options.min_score)
         more = {} if found.detection_scores is None else {"detection_score": found.detection_scores}
         faces = describe_faces(aligner, found.fits, found.pixels, options.include, more)
-        result = describe_image(aligner.name, job.header, faces)
+        result = describe_image(aligner, job.detector, job.header, faces)
         if found.truncated:
             result["truncated"] = True
         image.end_step("align")

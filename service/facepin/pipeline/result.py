@@ -16,6 +16,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from facepin import derived
 from facepin.aligner import Aligner, Fits
 from facepin.derived import Openings, Pose, Quality, pose, quality
+from facepin.detection import Detector
 from facepin.geometry import Array, Pixels
 from facepin.imaging import ImageHeader
 
@@ -219,6 +220,10 @@ class ImageInfo(TypedDict):
 @documented
 class Alignment(TypedDict):
     model: str
+    model_version: str
+    """The first 12 digits of the model file's checksum."""
+    detector_version: NotRequired[str]
+    """The same for the detector, if it was left to find the faces."""
     image: ImageInfo
     faces: list[FaceResult]
     truncated: NotRequired[bool]
@@ -240,6 +245,8 @@ class FileResult(TypedDict, total=False):
 
     file: str
     model: str
+    model_version: str
+    detector_version: str
     image: ImageInfo
     faces: list[FaceResult]
     error: Failure
@@ -300,9 +307,14 @@ def describe_faces(
     return cast("list[FaceResult]", faces)
 
 
-def describe_image(model: str, header: ImageHeader, faces: list[FaceResult]) -> Alignment:
+def describe_image(
+    aligner: Aligner, detector: Detector | None, header: ImageHeader, faces: list[FaceResult]
+) -> Alignment:
+    made_by = {"model": aligner.name, "model_version": aligner.version}
+    if detector:
+        made_by["detector_version"] = detector.version
     image = ImageInfo(width=header.width, height=header.height, orientation=header.orientation)
-    return {"model": model, "image": image, "faces": faces}
+    return cast(Alignment, {**made_by, "image": image, "faces": faces})
 
 
 def to_json(result: object) -> bytes:

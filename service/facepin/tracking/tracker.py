@@ -121,7 +121,7 @@ class FramePipeline:
         ids, fits = self._tracks.advance(image, job.boxes)
         pixels = image.pixels()
         faces = describe_faces(job.aligner, fits, pixels, job.options.include, {"id": ids})
-        result = describe_image(job.aligner.name, job.header, faces)
+        result = describe_image(job.aligner, job.detector, job.header, faces)
         if self._tracks.truncated:
             result["truncated"] = True
         image.watch.lap("track")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from facepin import Aligner
 from facepin.cli import main
 from facepin.model.file import write_model
 from random_models import random_model
@@ -40,6 +41,7 @@ def test_info_shows_the_card_and_its_terms(tmp_path, capsys):
     assert "\x1b" not in text
     main(["info", str(path), "--json"])
     expected = CARD | {"name": "mine", "points": 68, "size_bytes": path.stat().st_size}
+    expected["version"] = Aligner(path).version
     assert json.loads(capsys.readouterr().out).items() >= expected.items()
 
 

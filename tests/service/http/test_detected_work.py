@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from PIL import Image
 
-from http_support import BOX_TEXT, PHOTO, answer, begin_post, problem
+from http_support import BOX_TEXT, PHOTO, after_warm_up, answer, begin_post, problem
 from mixed_load import MIX, container_server, crowd_photo, peak_bytes, run_clients, thin_image
 from sample_images import saved
 from servers import eventually, running_server
@@ -68,13 +68,13 @@ def test_the_images_of_a_batch_share_the_limit_on_work(limited):
 
 
 def test_work_that_turns_out_to_pass_the_limit_is_stopped():
-    endless_search = """
+    endless_search = after_warm_up("""
 from facepin.detection import Detector
 detect = Detector.detect
 Detector.detect = lambda *given, **options: list(
     iter(lambda: detect(*given, **options), None)
-) if options else detect(*given)
-"""
+)
+""")
     flags = ["--processes", 1, "--max-work-seconds", 0.2]
     with running_server(*flags, patch=endless_search) as server:
         reply = server.client.post("/align", content=PHOTO)
@@ -100,7 +100,7 @@ def test_a_thin_image_is_searched_within_the_memory_limit_or_refused(limited):
 
 
 # Aligning over 50 faces never ends, and nor does the search of an image that is 1001 pixels wide.
-ENDLESS_CROWDS = """
+ENDLESS_CROWDS = after_warm_up("""
 import time
 from facepin import Aligner, Detector
 fit, detect = Aligner.fit, Detector.detect
@@ -115,7 +115,7 @@ def endless_detect(self, image, **options):
     return detect(self, image, **options)
 
 Aligner.fit, Detector.detect = endless_fit, endless_detect
-"""
+""")
 
 
 def test_a_crowd_is_judged_again_and_makes_way_for_small_photos():

@@ -9,12 +9,13 @@ import httpx
 import pytest
 from websockets.sync.client import connect
 
+from facepin.detection.detector import BUNDLED_FILE
 from facepin.errors import ModelError
 from facepin.http import service
 from facepin.http.server import listen
 from facepin.http.settings import ServiceSettings
 from facepin.http.telemetry import Log
-from facepin.model.bundled import bundled_names
+from facepin.model.bundled import bundled_names, find_model
 from http_support import BOX_TEXT, KEY, PHOTO, answer, problem
 from sample_face import YUNET
 from servers import SERVE, environment, eventually, running_server
@@ -47,6 +48,25 @@ def test_by_default_the_open_model_and_the_bundled_detector_answer(bundled):
     assert bundled.logged(detector="face-detector")["level"] == "info"
     result = answer(bundled.client.post("/align", content=PHOTO))
     assert (result["model"], len(result["faces"])) == ("face68-open", 1)
+
+
+def test_answers_cards_and_metrics_give_the_versions_of_the_model_and_detector(bundled):
+    model, detector = (
+        re.search(rb"sha256\W+(\w{12})", path.read_bytes())[1].decode()
+        for path in (find_model("face68-open"), BUNDLED_FILE)
+    )
+    with connect(f"ws://127.0.0.1:{bundled.port}/align/stream", proxy=None) as video:
+        video.send(PHOTO)
+        detected = [json.loads(video.recv(timeout=60))]
+    detected += answer(bundled.client.post("/align/batch", files={"image": PHOTO}))["results"]
+    detected += [answer(bundled.client.post(to, content=PHOTO)) for to in ("/align", "/align/crop")]
+    assert {(r["model_version"], r["detector_version"]) for r in detected} == {(model, detector)}
+    boxed = answer(bundled.client.post(BOXED, content=PHOTO))
+    assert (boxed["model_version"], "detector_version" in boxed) == (model, False)
+    assert answer(bundled.client.get("/models/face68-open"))["version"] == model
+    assert answer(bundled.client.get("/models"))["detector_card"]["version"] == detector
+    assert bundled.metric("facepin_model_info", model="face68-open", model_version=model) == 1
+    assert bundled.metric("facepin_detector_info", detector_version=detector) == 1
 
 
 @needs_shared
@@ -82,7 +102,7 @@ LOG_COMPILATIONS = """
 import logging
 from numba.core.dispatcher import Dispatcher
 compile = Dispatcher.compile
-Dispatcher.compile = lambda *given: logging.warning("compiling") or compile(*given)
+Dispatcher.compile = lambda *given: logging.getLogger().warning("compiling") or compile(*given)
 """
 
 

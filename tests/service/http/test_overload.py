@@ -18,7 +18,7 @@ from websockets.sync.client import connect
 from facepin.http.errors import OverloadedError
 from facepin.http.queue import Reservation, ThreadExecutor, Turn, WorkQueue
 from facepin.http.settings import ServiceSettings
-from http_support import BOX_TEXT, PHOTO, answer, begin_post, problem, read_reply
+from http_support import BOX_TEXT, PHOTO, after_warm_up, answer, begin_post, problem, read_reply
 from sample_images import saved
 from servers import eventually, running_server
 from support import needs_posix
@@ -186,10 +186,10 @@ def test_a_frozen_process_is_noticed_and_does_not_block_shutdown(models, victim)
         eventually(lambda: port_is_closed(server))
 
 
-ENDLESS_JOBS = """
+ENDLESS_JOBS = after_warm_up("""
 import time, facepin.pipeline.pipeline as pipeline, facepin.http.server as server
 pipeline.Pipeline.locate = lambda *_: time.sleep(600)
-"""
+""")
 
 
 @pytest.mark.parametrize("route", ["/align", "/align/preview"], ids=["on the loop", "on a thread"])
@@ -230,13 +230,13 @@ def test_a_costly_search_of_a_small_image_waits_in_the_large_lane(models):
 def test_detection_never_runs_on_the_event_loop(models, interface):
     """Both images are small enough for the quick lane. Detection in the bright one never ends."""
     black = saved(Image.new("L", (64, 64)), "JPEG")
-    patch = """
+    patch = after_warm_up("""
 import time, facepin.detection as detection
 detect = detection.Detector.detect
 detection.Detector.detect = lambda self, image, **options: (
-    time.sleep(600) if options and image.any() else detect(self, image, **options)
+    time.sleep(600) if image.any() else detect(self, image, **options)
 )
-"""
+""")
     bright = saved(Image.new("L", (64, 64), 200), "JPEG")
     flags = ["--model", models[0], "--processes", 1]
     with running_server(*flags, patch=patch) as server, ExitStack() as stack:

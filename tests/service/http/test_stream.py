@@ -14,7 +14,7 @@ from websockets import ConnectionClosed, InvalidStatus
 from websockets.frames import Frame, Opcode
 from websockets.sync.client import connect
 
-from http_support import BOX, BOX_TEXT, KEY, PHOTO, PHOTO_BASE64, begin_post
+from http_support import BOX, BOX_TEXT, KEY, PHOTO, PHOTO_BASE64, after_warm_up, begin_post
 from sample_images import portrait, saved
 from servers import eventually, running_server
 from support import SAMPLE_PHOTO
@@ -153,13 +153,13 @@ def test_many_streams_of_large_frames_stay_within_the_queues_memory(models, loss
 
 def test_a_tracked_crowd_leaves_the_event_loop_free(models):
     """The second frame's work never ends here, so a probe can only be answered beside it."""
-    patch = """
+    patch = after_warm_up("""
 import time, facepin.tracking.tracker as frames
 locate = frames.FramePipeline.locate
 frames.FramePipeline.locate = lambda self, job, *more: (
     time.sleep(600) if job.boxes is None else locate(self, job, *more)
 )
-"""
+""")
     boxes = [[x, y, x + 28, y + 28] for x in range(0, 480, 30) for y in range(0, 480, 30)][:250]
     with running_server("--model", models[0], "--detector", "none", patch=patch) as server:
         with stream(server, "min_score=0") as socket:

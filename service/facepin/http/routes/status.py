@@ -14,8 +14,12 @@ from facepin.pipeline.pipeline import Pipeline
 from facepin.pipeline.result import offered_includes
 
 
-class ModelInfo(ModelCard):
+class VersionedCard(ModelCard):
     name: str
+    version: str = Field(description="The first 12 digits of the file's checksum")
+
+
+class ModelInfo(VersionedCard):
     points: int
     size_bytes: int
     regions: dict[str, list[int]] = Field(description="The points of each named region")
@@ -26,7 +30,7 @@ class ModelInfo(ModelCard):
 class ModelList(BaseModel):
     default: str
     detector: bool = Field(description="Whether the service has a face detector")
-    detector_card: ModelCard | None = Field(description="The detector's training data and terms")
+    detector_card: VersionedCard | None = Field(description="The detector's data and terms")
     models: list[ModelInfo]
 
 
@@ -37,10 +41,14 @@ class Health(BaseModel):
 async def list_models(request: Request) -> ModelList:
     """List the loaded models, each with its training data and terms of use."""
     pipeline = service_of(request).pipeline
+    detector_card = None
+    if detector := pipeline.detector:
+        card = dict(detector.card)
+        detector_card = VersionedCard(name=detector.name, version=detector.version, **card)
     return ModelList(
         default=pipeline.default.name,
         detector=pipeline.detector is not None,
-        detector_card=pipeline.detector.card if pipeline.detector else None,
+        detector_card=detector_card,
         models=[_describe(aligner, pipeline) for aligner in pipeline.aligners.values()],
     )
 
@@ -72,6 +80,7 @@ def _describe(aligner: Aligner, pipeline: Pipeline) -> ModelInfo:
     card = aligner.card
     return ModelInfo(
         name=aligner.name,
+        version=aligner.version,
         points=len(card.point_names),
         size_bytes=aligner.size_bytes,
         regions=dict(aligner.scheme.regions) if aligner.scheme else {},
