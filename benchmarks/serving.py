@@ -152,7 +152,7 @@ def mixed_load(run: RunOptions) -> Iterator[str]:
     method = f"""
         Median round trips, to a service on one core with the shipped container's limits. The last
         row runs for {seconds} s. A crowd has 2,700 copies of the sample face in 3 megapixels, a
-        small photo is the sample, and a thin image is a row of up to 50 million pixels."""
+        small photo is the sample, and a thin image is at least a million pixels wide."""
     yield table("Small photos beside costly ones", rows, method)
 
 

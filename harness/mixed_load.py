@@ -27,9 +27,9 @@ def crowd_photo(across, down=1, side=120):
     return _saved(Image.fromarray(np.tile(face, (down, across, 1))), "JPEG", quality=90)
 
 
-def thin_image(length):
-    """A TIFF of a few kilobytes that is one pixel high."""
-    return _saved(Image.new("L", (length, 1)), "TIFF", compression="tiff_adobe_deflate")
+def thin_image(width, height=1):
+    """A black TIFF, whose file is tiny."""
+    return _saved(Image.new("L", (width, height)), "TIFF", compression="tiff_adobe_deflate")
 
 
 def _saved(image, kind, **options):
@@ -59,7 +59,7 @@ def run_clients(server, kinds, seconds):
     A kind is "small", "crowd", "thin" or "stream". Each client sends one request at a time.
     """
     small, crowd = SAMPLE_PHOTO.read_bytes(), crowd_photo(60, 45, 33)
-    thin = [thin_image(length) for length in (1_000_000, 16_000_000, 50_000_000)]
+    thin = [thin_image(*size) for size in ((1_000_000, 1), (1_000_000, 50), (16_000_000, 1))]
     outcomes, end = defaultdict(list), time.monotonic() + seconds
 
     def repeat(kind, send, bodies):

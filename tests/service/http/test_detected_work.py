@@ -23,6 +23,14 @@ def limited():
         yield started
 
 
+@on_linux
+def test_a_thin_image_is_searched_or_refused_at_little_cost(limited):
+    before = peak_bytes(limited)
+    reply = limited.client.post("/align?min_size=24", content=thin_image(1_000_000))
+    assert reply.status_code in (200, 413)
+    assert peak_bytes(limited) - before < 100 * 2**20
+
+
 def test_the_answer_says_when_faces_were_cut_at_the_limit(limited):
     whole, cut = (answer(limited.client.post("/align", content=crowd_photo(n))) for n in (5, 6))
     assert (len(whole["faces"]), "truncated" in whole) == (5, False)
@@ -89,14 +97,6 @@ def test_a_search_stops_when_its_client_leaves(limited):
         eventually(lambda: limited.metric("facepin_queue_depth", lane="large") == 1)
     eventually(lambda: limited.metric("facepin_requests_total", **gone) == 1)
     assert limited.metric("facepin_stage_duration_seconds_count", stage="detect") == searches
-
-
-@on_linux
-def test_a_thin_image_is_searched_within_the_memory_limit_or_refused(limited):
-    before = peak_bytes(limited)
-    reply = limited.client.post("/align?min_size=24", content=thin_image(4_000_000))
-    assert reply.status_code in (200, 413)
-    assert peak_bytes(limited) - before < 200 * 2**20
 
 
 # Aligning over 50 faces never ends, and nor does the search of an image that is 1001 pixels wide.
