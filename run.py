@@ -3,14 +3,17 @@
 python run.py serve [FLAGS]
 python run.py test [PYTEST ARGUMENTS]
 python run.py slow [PYTEST ARGUMENTS]    the tests that `test` leaves out
+python run.py oldest [PYTEST ARGUMENTS]  `test`, with the oldest dependencies that are allowed
 python run.py lint
 """
 
 import hashlib
 import os
+import re
 import signal
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
@@ -75,13 +78,27 @@ def slow(*arguments: str) -> int:
     return int(any(statuses))
 
 
+def oldest_versions() -> list[str]:
+    """Returns the requirements of facepin[heic,trainer], each pinned to its lower bound."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    requirements = [*project["dependencies"], *extras["heic"], *extras["trainer"]]
+    return [re.sub(r">=([^,;]+)[^;]*", r"==\1", requirement) for requirement in requirements]
+
+
+def oldest(*arguments: str) -> int:
+    # moviepy is installed only to check that facepin does not conflict with it.
+    python = install("dev", *oldest_versions(), "moviepy==2.2.1", folder=".venv-oldest")
+    return run_module(python, "pytest", *arguments)
+
+
 def lint() -> int:
     python = install("dev")
     return max(run_module(python, *linter) for linter in LINTERS)
 
 
 def main() -> int:
-    commands = {command.__name__: command for command in (serve, test, slow, lint)}
+    commands = {command.__name__: command for command in (serve, test, slow, oldest, lint)}
     name, *arguments = sys.argv[1:] or [""]
     if name not in commands:
         sys.exit(__doc__)

@@ -29,7 +29,7 @@ jobs:
       - run: .ci/run
 
   slow:
-    name: Slow tests
+    name: Slow tests, and the oldest dependencies
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
@@ -39,9 +39,10 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11" # MediaPipe has wheels only for 3.11 and 3.12.
-      - name: Install the libraries that MediaPipe loads
-        run: sudo apt-get update -qq && sudo apt-get install -y -qq libgl1 libglib2.0-0
+      - name: Install ffmpeg, and the libraries that MediaPipe loads
+        run: sudo apt-get update -qq && sudo apt-get install -y -qq ffmpeg libgl1 libglib2.0-0
       - run: python run.py slow --expected-skips=.ci/expected-skips
+      - run: python run.py oldest -n auto --dist loadfile
 
   platforms:
     name: Tests on ${{ matrix.os }}

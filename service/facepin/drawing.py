@@ -1,6 +1,5 @@
 """Draws faces' boxes, landmarks and scores on an image."""
 
-import threading
 from collections.abc import Sequence
 
 import cv2
@@ -19,9 +18,7 @@ _LOW_SCORE = 0.5
 _MAX_FACE_SIZE = 1600
 # OpenCV takes subpixel positions as fixed-point integers with this many fractional bits.
 _SHIFT = 4
-_FONT = cv2.FontFace("sans")
-# The font object remembers its last size, so threads must not use it at the same time.
-_FONT_LOCK = threading.Lock()
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def draw_faces(
@@ -75,7 +72,7 @@ def _draw_label(
     canvas: Pixels, text: str, corner: Array, height: int, colour: tuple[int, int, int]
 ) -> None:
     x, y = corner.clip((0, height), canvas.shape[1::-1]).astype(int).tolist()
-    with _FONT_LOCK:
-        width = cv2.getTextSize((0, 0), text, (x, y), _FONT, height)[2]
-        cv2.rectangle(canvas, (x, y - height), (x + width + 4, y), colour, cv2.FILLED)
-        cv2.putText(canvas, text, (x + 2, y - height // 8), _TEXT, _FONT, height)
+    scale = height / 32
+    (width, _), _ = cv2.getTextSize(text, _FONT, scale, 1)
+    cv2.rectangle(canvas, (x, y - height), (x + width + 4, y), colour, cv2.FILLED)
+    cv2.putText(canvas, text, (x + 2, y - height // 8), _FONT, scale, _TEXT, 1, cv2.LINE_AA)

@@ -29,7 +29,9 @@ def aligned(boxes, include=OFFERED, model=None):
 def test_many_faces_give_what_each_gives_alone_and_fit_the_declared_type():
     boxes = [SAMPLE_BOX, np.add(SAMPLE_BOX, 9).tolist()]
     together = to_json(aligned(boxes))
-    TypeAdapter(Alignment).validate_json(together, strict=True, extra="forbid")
+    adapter = TypeAdapter(Alignment)  # Validation drops any key that the type does not declare.
+    validated = adapter.dump_json(adapter.validate_json(together, strict=True))
+    assert json.loads(validated) == json.loads(together)
     alone = [json.loads(to_json(aligned([box])))["faces"][0] for box in boxes]
     assert json.loads(together)["faces"] == alone
     assert set(alone[0]) >= set(OFFERED)

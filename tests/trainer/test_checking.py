@@ -99,9 +99,10 @@ def test_the_sheet_gives_each_of_32_named_points_a_mark_of_its_own(tmp_path, cap
     table = label_files.deeplabcut(tmp_path, varied(schematic_face()[36:], 2))
     written, put_text = [], cv2.putText
 
-    def noting_place(image, text, origin, colour, font, size):
-        written.append((text, image.shape, cv2.getTextSize((0, 0), text, origin, font, size)))
-        put_text(image, text, origin, colour, font, size)
+    def noting_place(image, text, origin, font, scale, *style):
+        (width, height), _ = cv2.getTextSize(text, font, scale, 1)
+        written.append((text, image.shape, (origin[0], origin[1] - height, width, height)))
+        put_text(image, text, origin, font, scale, *style)
 
     monkeypatch.setattr(cv2, "putText", noting_place)
     assert trainer(capsys, "check", table, "--sheet", tmp_path / "sheet.png")[0] == 0

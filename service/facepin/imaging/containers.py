@@ -37,6 +37,8 @@ class ContainerInfo:
     """The seconds of video that a player shows. A trimmed MP4 stores more frames after them."""
     has_empty_frames: bool = False
     """Theora stores a repeated frame as an empty packet, which OpenCV reports as a failed read."""
+    is_partly_fragmented: bool = False
+    """An MP4's header lists its first frames, and fragments hold the rest."""
 
 
 def read_container(path: Path) -> ContainerInfo:
@@ -70,7 +72,7 @@ def read_container(path: Path) -> ContainerInfo:
 
 def _read_mp4(data: mmap.mmap, info: ContainerInfo) -> None:
     """Walk the boxes of an MP4 or MOV file (ISO/IEC 14496-12). Each starts with its length."""
-    position, ticks_per_second, seen_video = 0, 0, False
+    position, ticks_per_second, seen_video, first_data_box = 0, 0, False, None
     while position < len(data):
         length, kind = struct.unpack_from(">I4s", data, position)
         body = position + 8
@@ -80,6 +82,8 @@ def _read_mp4(data: mmap.mmap, info: ContainerInfo) -> None:
             return
         # Only known box types count, because some cameras append data that is not a valid box.
         info.truncated |= position + length > len(data) and kind in (b"mdat", b"moov", b"moof")
+        if kind in (b"mdat", b"moof"):
+            first_data_box = first_data_box or kind
         if kind == b"mvhd":
             (ticks_per_second,) = struct.unpack_from(">20xI" if data[body] else ">12xI", data, body)
         elif kind == b"tkhd" and not seen_video:
@@ -89,7 +93,7 @@ def _read_mp4(data: mmap.mmap, info: ContainerInfo) -> None:
                 info.mirrored = a * d < b * c
                 info.duration = ticks / ticks_per_second if ticks * ticks_per_second else math.inf
         elif kind == b"moof":  # In a fragmented file, the track's duration omits the fragments.
-            info.duration = math.inf
+            info.duration, info.is_partly_fragmented = math.inf, first_data_box == b"mdat"
         position = body if kind in (b"moov", b"trak") else position + length
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import cv2
+
 from facepin.errors import ImageError, LimitError
 
 
@@ -22,6 +24,8 @@ DEFAULT_LIMITS = ImageLimits()
 # libpng and OpenCV decode no image with a longer side, and Pillow needs much memory for one.
 MAX_SIDE = 1_000_000
 CAMERA_RAW = "a camera RAW file, which must be developed first"
+# The oldest OpenCV that facepin accepts reads neither animated WebP nor some fragmented MP4 files.
+IS_OPENCV_4_10 = cv2.__version__.startswith("4.10.")
 # A larger ICC profile is ignored.
 MAX_PROFILE_BYTES = 4_000_000
 

@@ -30,6 +30,7 @@ from facepin.geometry import Array, Pixels
 from facepin.imaging.colour import flatten_on_white, profile_of_primaries, row_bands, to_8_bits
 from facepin.imaging.header import (
     CAMERA_RAW,
+    IS_OPENCV_4_10,
     MAX_PROFILE_BYTES,
     ImageHeader,
     ImageLimits,
@@ -123,7 +124,9 @@ def decode_other(data: bytes, format_name: str, colour: bool) -> Pixels:
         # copies of a WebP. It reads PNM and run-length BMP in Python, which blocks other threads.
         if format_name == "PNG":
             pixels = _decode_png(data, image)
-        elif format_name == "WEBP":
+        elif isinstance(image, WebPImageFile):
+            if image.is_animated and IS_OPENCV_4_10:
+                raise UnsupportedImageError("reading an animated WebP needs OpenCV 4.11 or later")
             pixels = flatten_on_white(_decode_with_opencv(data, image))
         elif format_name == "PNM":
             pixels = _decode_pnm(data, image)
@@ -388,7 +391,7 @@ def _decode_with_pillow(image: Image.Image) -> Array:
 def _decode_with_opencv(data: bytes, image: ImageFile) -> Array:
     """Return grey, RGB or RGBA samples at the file's bit depth."""
     grey = Image.getmodebase(image.mode) == "L"
-    flags = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR_RGB
+    flags = cv2.IMREAD_GRAYSCALE if grey else cv2.IMREAD_COLOR
     flags |= cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     keep_alpha = image.has_transparency_data
     samples = cv2.imdecode(
@@ -396,7 +399,7 @@ def _decode_with_opencv(data: bytes, image: ImageFile) -> Array:
     )
     if samples is None:
         raise ValueError("its pixels cannot be read")
-    if keep_alpha and samples.ndim == 3:
+    if samples.ndim == 3:
         order = cv2.COLOR_BGRA2RGBA if samples.shape[2] == 4 else cv2.COLOR_BGR2RGB
         cv2.cvtColor(samples, order, dst=samples)
     return samples

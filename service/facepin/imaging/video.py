@@ -13,6 +13,7 @@ import numpy as np
 from facepin.errors import FacepinError, OptionError
 from facepin.geometry import Array, Pixels
 from facepin.imaging.containers import read_container
+from facepin.imaging.header import IS_OPENCV_4_10
 
 _CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG"}
 _PACKETS_ONLY = [cv2.CAP_PROP_FORMAT, -1]
@@ -41,6 +42,9 @@ class Video:
         path = Path(path)
         self._path, self._capture = path, _open(path)
         self._container, times = read_container(path), _packet_times(path)
+        if self._container.is_partly_fragmented and IS_OPENCV_4_10:  # It would stop early.
+            raise VideoError(f"reading the fragments of {path} needs OpenCV 4.11 or later")
+        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # It is off by default in OpenCV 4.11.
         self._attempts = len(times) if self._container.has_empty_frames else 1
         if not self._grab():
             raise VideoError(f"{path} is not a video that can be read: is it whole?")
@@ -111,7 +115,7 @@ def recording(path: Path, like: Video) -> Iterator[Callable[[float, Pixels], Non
         frame, gap = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), time * like.rate - written
         repeats = [frame if previous is None else previous] * (round(gap) if gap >= 1 else 0)
         for picture in [*repeats, frame] if gap > -1 else []:
-            if not writer.write(picture):
+            if writer.write(picture) is False:  # OpenCV 4 always returns None.
                 raise failure
             written += 1
         previous = frame

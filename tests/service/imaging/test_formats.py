@@ -9,10 +9,14 @@ from PIL import Image
 from facepin.aligner import Aligner
 from facepin.errors import ImageError, LimitError, UnsupportedImageError
 from facepin.imaging import ImageLimits, decode_image, find_images, read_header, read_image
+from facepin.imaging.header import IS_OPENCV_4_10
 from random_models import random_model
 from sample_images import difference, png_chunk, portrait, saved
 
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM"]
+refused_by_opencv_4_10 = pytest.mark.xfail(
+    IS_OPENCV_4_10, raises=UnsupportedImageError, strict=True, reason="needs OpenCV 4.11"
+)
 SECOND_FRAME = {"save_all": True, "append_images": [Image.new("RGB", portrait().size, "red")]}
 
 
@@ -33,7 +37,7 @@ SECOND_FRAME = {"save_all": True, "append_images": [Image.new("RGB", portrait().
         ("PNG", "1", {}, 0),
         ("WEBP", "RGBA", {}, 0),
         ("WEBP", "RGB", {"lossless": False, "quality": 95}, 3),
-        ("WEBP", "RGB", SECOND_FRAME, 0),
+        pytest.param("WEBP", "RGB", SECOND_FRAME, 0, marks=refused_by_opencv_4_10),
         ("TIFF", "RGB", {"compression": "tiff_lzw"}, 0),
         ("TIFF", "RGB", {"big_tiff": True}, 0),
         ("TIFF", "CMYK", {}, 0),

@@ -22,7 +22,7 @@ TOP = np.array([[0.0, 0, 50, 20]])
 def test_pixels_equal_opencv(data):
     encoded = np.frombuffer(data, np.uint8)
     assert np.array_equal(decode_image(data).pixels, cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE))
-    colour = cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB)
+    colour = cv2.imdecode(encoded, cv2.IMREAD_COLOR)[..., ::-1]
     assert np.array_equal(decode_image(data, colour=True).pixels, colour)
 
 

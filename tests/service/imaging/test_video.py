@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from facepin.imaging.header import IS_OPENCV_4_10
 from facepin.imaging.video import Video, VideoError, recording
 from full_disk import room_for
 from sample_images import difference, portrait
@@ -15,6 +16,10 @@ PICTURE = np.array(portrait(96, 128))
 TIMES = np.arange(50) / 25
 UNITY = struct.pack(">9i", 2**16, 0, 0, 0, 2**16, 0, 0, 0, 2**30)
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg makes the input")
+missed_by_opencv_4_10 = pytest.mark.xfail(IS_OPENCV_4_10, strict=True, reason="needs OpenCV 4.11")
+refused_by_opencv_4_10 = pytest.mark.xfail(
+    IS_OPENCV_4_10, raises=VideoError, strict=True, reason="needs OpenCV 4.11"
+)
 
 
 def record(path, times=TIMES):
@@ -71,7 +76,8 @@ def test_oblong_pixels_are_made_square(tmp_path):
     ("options", "name"),
     [
         ("-c copy -movflags faststart", "a.mp4"),
-        ("-c copy -movflags frag_keyframe", "a.mp4"),
+        pytest.param("-c copy -movflags frag_keyframe", "a.mp4", marks=refused_by_opencv_4_10),
+        ("-c copy -movflags frag_keyframe+empty_moov", "a.mp4"),
         ("-c copy", "a.mkv"),
         ("-c copy -live 1", "a.mkv"),
         ("-c copy", "a.avi"),
@@ -117,7 +123,9 @@ def transport_packets(data):
 
 
 @needs_ffmpeg
-@pytest.mark.parametrize("codec", ["mpeg2video -q:v 1", "libx264 -crf 5"])
+@pytest.mark.parametrize(
+    "codec", ["mpeg2video -q:v 1", pytest.param("libx264 -crf 5", marks=missed_by_opencv_4_10)]
+)
 def test_a_transport_stream_that_is_cut_between_two_packets_of_a_frame(tmp_path, codec):
     path = ffmpeg(tmp_path, f"-threads 1 -c:v {codec}", "a.ts")
     data = path.read_bytes()

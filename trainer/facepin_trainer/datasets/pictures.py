@@ -27,7 +27,7 @@ _DIRECTIONS = np.array([(1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (-1, -1), (1,
 _GAPS = np.arange(4, 80, 8)
 # OpenCV draws at sub-pixel positions when given integers with this many fractional bits.
 _SHIFT = 4
-_FONT = cv2.FontFace("sans")
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
 
 
 def comparison(sample: Sample, predicted: Array) -> Pixels:
@@ -58,7 +58,7 @@ def contact_sheet(samples: Sequence[Sample], names: Sequence[str], suspects: int
         caption = np.full(
             (_CAPTION_HEIGHT, _TILE_SIDE, 3), (170, 0, 0) if index < suspects else 40, np.uint8
         )
-        cv2.putText(caption, sample.image.name[-38:], (3, _CAPTION_HEIGHT - 5), _WHITE, _FONT, 13)
+        _write(caption, sample.image.name[-38:], (3, _CAPTION_HEIGHT - 5))
         tile, (points,) = _crop(sample, [sample.points])
         if len(names) <= _MAX_MARKED_POINTS:
             _draw_marks(tile, points, marks)
@@ -75,7 +75,7 @@ def _legend(names: Sequence[str], colours: Sequence[Sequence[int]], columns: int
     for index, (name, colour) in enumerate(zip(names, colours, strict=True)):
         x, y = index // rows * _TILE_SIDE + 12, (index % rows + 1) * _CAPTION_HEIGHT
         cv2.circle(legend, (x, y), 6, colour, cv2.FILLED, cv2.LINE_AA)
-        cv2.putText(legend, f"{index}  {name[:30]}", (x + 12, y + 5), _WHITE, _FONT, 14)
+        _write(legend, f"{index}  {name[:30]}", (x + 12, y + 5))
     return legend
 
 
@@ -86,7 +86,7 @@ def _draw_marks(tile: Pixels, points: Array, marks: Sequence[str]) -> None:
     taken = np.column_stack([points[present], np.full((len(present), 2), 3)])
     texts = []
     for index in present.tolist():
-        width = cv2.getTextSize((0, 0), marks[index], (0, 0), _FONT, 12)[2]
+        width = cv2.getTextSize(marks[index], _FONT, _FONT_SCALE, 1)[0][0]
         half = np.array([width / 2 + 1, 6])
         centres = points[index] + _DIRECTIONS * (half + _GAPS[:, None, None])
         centres = centres.reshape(-1, 2).clip(half, _TILE_SIDE - half)
@@ -101,7 +101,11 @@ def _draw_marks(tile: Pixels, points: Array, marks: Sequence[str]) -> None:
     for text, corners in texts:
         left, top, right, bottom = map(round, corners.tolist())
         tile[top:bottom, left:right] //= 3
-        cv2.putText(tile, text, (left + 1, bottom - 2), _WHITE, _FONT, 12)
+        _write(tile, text, (left + 1, bottom - 2))
+
+
+def _write(picture: Pixels, text: str, origin: tuple[int, int]) -> None:
+    cv2.putText(picture, text, origin, _FONT, _FONT_SCALE, _WHITE, 1, cv2.LINE_AA)
 
 
 def _crop(sample: Sample, shapes: list[Array]) -> tuple[Pixels, list[Array]]:
