@@ -41,11 +41,10 @@ COPY --from=wheel /wheel /wheel
 # pillow-heif's wheels hold x265, which is under the GPL. Without it, HEIC is refused by name.
 ARG COMMERCIAL_ONLY=false
 RUN [ "$COMMERCIAL_ONLY" = false ] || pip --python /opt/facepin uninstall --yes pillow-heif
-COPY deploy/image/compile-kernels deploy/image/trim /
+COPY deploy/image/trim /
 RUN pip --python /opt/facepin install --no-deps /wheel/*.whl \
     && pip --python /opt/facepin check \
-    && sh /compile-kernels /opt/facepin
-COPY deploy/image/with-kernels /opt/facepin/bin/
+    && /opt/facepin/bin/facepin compile
 
 
 FROM installed AS trainer-files
@@ -72,7 +71,7 @@ RUN case "$DETECTOR" in \
 
 FROM ${BASE} AS unprivileged
 RUN useradd --uid 10001 --no-create-home --home-dir /tmp --shell /usr/sbin/nologin facepin
-ENV PATH=/opt/facepin/bin:$PATH HOME=/tmp NUMBA_CACHE_DIR=/tmp/kernels
+ENV PATH=/opt/facepin/bin:$PATH HOME=/tmp
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001
 
@@ -80,7 +79,7 @@ USER 10001
 FROM unprivileged AS trainer
 COPY --from=trainer-files /opt/facepin /opt/facepin
 WORKDIR /data
-ENTRYPOINT ["sh", "/opt/facepin/bin/with-kernels", "facepin-trainer"]
+ENTRYPOINT ["facepin-trainer"]
 CMD ["--help"]
 
 
@@ -89,11 +88,11 @@ COPY --from=service-files /opt/facepin /opt/facepin
 ARG DETECTOR=
 ENV FACEPIN_HOST=0.0.0.0 FACEPIN_PORT=8000 FACEPIN_DETECTOR=${DETECTOR:+/opt/facepin/yunet.onnx}
 EXPOSE 8000
-# The start period leaves time to compile the kernels where /tmp is not writable.
+# The start period leaves time to compile the kernels on a CPU that none were compiled for.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["python", "-I", "-S", "-c", \
     "import http.client, os; \
     service = http.client.HTTPConnection('127.0.0.1', int(os.environ['FACEPIN_PORT'])); \
     service.request('GET', '/readyz'); \
     raise SystemExit(service.getresponse().status != 200)"]
-ENTRYPOINT ["sh", "/opt/facepin/bin/with-kernels", "facepin"]
+ENTRYPOINT ["facepin"]
 CMD ["serve"]

@@ -64,7 +64,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: kernels, mountPath: /tmp}
+            - {name: tmp, mountPath: /tmp}
       volumes:
-        - name: kernels
+        - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 32Mi}

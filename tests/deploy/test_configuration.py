@@ -67,7 +67,7 @@ def test_the_route_leads_to_the_service_and_only_to_what_keys_guard():
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git clone")
 def test_a_clone_with_windows_line_endings_keeps_the_scripts_and_models_whole(tmp_path):
-    names = ["deploy/image/with-kernels", ".ci/run", "service/facepin/models/face68-lbf.facepin"]
+    names = ["deploy/image/trim", ".ci/run", "service/facepin/models/face68-lbf.facepin"]
     git = ["git", "-C", ROOT, "-c", "core.autocrlf=true", "-c", f"safe.directory={ROOT}"]
     subprocess.run([*git, "checkout-index", f"--prefix={tmp_path}/", *names], check=True)
     assert [(tmp_path / name).read_bytes() for name in names] == [

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from facepin import Aligner
-from facepin.engine import dot_products
+from facepin.engine import cpu, dot_products
 from facepin.engine.network import NetworkSession
 from facepin.engine.onnx import graph_of
 from facepin.engine.transforms import from_boxes
@@ -114,7 +114,7 @@ def test_a_cpu_without_the_instructions_gets_the_same_fit(monkeypatch):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 instructions")
 @pytest.mark.parametrize("level", ["x86-64-v2", "x86-64-v3", "x86-64-v4"])
 def test_kernels_for_lesser_cpus_give_the_same_fit(level, tmp_path):
-    if not set(dot_products._LEVELS.get(level, ())) <= dot_products._FEATURES:
+    if not cpu.LEVELS[level] <= cpu.FEATURES:
         pytest.skip(f"this CPU cannot run {level}")
     fitting = f"Aligner().fit(read_image({str(SAMPLE_PHOTO)!r}).pixels, {SAMPLE_BOX}).landmarks"
     program = f"from facepin import Aligner, read_image; print(*{fitting}.ravel())"

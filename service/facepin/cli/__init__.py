@@ -17,6 +17,7 @@ COMMANDS = {
     "track": ("track", "follow faces through a video"),
     "bulk": ("bulk", "align a large data set on Ray"),
     "info": ("info", "show a model's card"),
+    "compile": ("compile", "compile the kernels ahead, as when building an image"),
 }
 INTERRUPTED = 130
 BROKEN_PIPE = 141

@@ -9,9 +9,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic
 
+from facepin.engine.cpu import FEATURES
 from facepin.engine.simd import LANES, address_of, call, repeat
 
 QUAD = 4
@@ -21,24 +22,9 @@ PIXELS, MOST_VECTORS = 4, 3
 by up to MOST_VECTORS vectors of channels."""
 
 _INT, _SHORT, _BYTE = ir.IntType(32), ir.IntType(16), ir.IntType(8)
-# The container image compiles for these CPUs by name, for which numba lists no features.
-_LEVELS = {
-    "x86-64-v3": ["+avx2"],
-    "x86-64-v4": ["+avx2", "+avx512bw"],
-    "cascadelake": ["+avx2", "+avx512bw", "+avx512vnni"],
-}
-
-
-def _features() -> set[str]:
-    """The features of the CPU that numba compiles for, which need not be this machine's."""
-    named = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return {*named.split(","), *_LEVELS.get(config.CPU_NAME, ())}
-
-
-_FEATURES = _features()
-IS_SUPPORTED = "+avx2" in _FEATURES
-_BITS = 512 if "+avx512bw" in _FEATURES else 256
-_HAS_VNNI = ("+avx512vnni" if _BITS == 512 else "+avxvnni") in _FEATURES
+IS_SUPPORTED = "+avx2" in FEATURES
+_BITS = 512 if "+avx512bw" in FEATURES else 256
+_HAS_VNNI = ("+avx512vnni" if _BITS == 512 else "+avxvnni") in FEATURES
 _SUMS = ir.VectorType(_INT, _BITS // 32)
 VECTORS = MOST_VECTORS if _BITS == 512 else 1
 """The number of vectors of channels in a tile that this CPU's registers can hold."""

@@ -1,15 +1,13 @@
 """How hot loops are compiled."""
 
-import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import config, njit, types
-from numba.core.caching import FunctionCache
 
+from facepin.engine.cache import KernelCache
+from facepin.engine.compiler import KernelCompiler
 from facepin.errors import OptionError
 
 if config.DISABLE_JIT:
@@ -26,30 +24,6 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _STEP = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
 _DEFERRED: list[Callable[[], object]] = []
 
-_ENGINE = Path(__file__).parent
-_SOURCES = (*sorted(_ENGINE.glob("*.py")), *sorted(_ENGINE.parent.glob("model/*.py")))
-ENGINE_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()
-
-
-class _EngineCache(FunctionCache):  # type: ignore[misc]
-    """numba's disk cache, in which a damaged file or a full disk only costs a compilation."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except Exception:  # A broken pickle can raise nearly anything.
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(Exception):  # Saving also reads the cache's index, which may be damaged.
-            super().save_overload(signature, result)
-
-    def _index_key(self, signature: Any, codegen: Any) -> tuple[object, ...]:
-        # numba notices a change to a kernel's own file, but not to the files of functions it calls.
-        return *super()._index_key(signature, codegen), ENGINE_DIGEST
-
 
 def compiled(*signatures: Any) -> Callable[[Function], Function]:
     """Compile without the GIL, and keep the machine code on disk where that is possible.
@@ -58,9 +32,8 @@ def compiled(*signatures: Any) -> Callable[[Function], Function]:
     """
 
     def compile_function(function: Function) -> Function:
-        kernel = njit(nogil=True, **_OPTIONS)(function)
-        with suppress(RuntimeError):  # No folder is writable: each start compiles again.
-            kernel._cache = _EngineCache(function)
+        kernel = njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
+        kernel._cache = KernelCache(function)
         for signature in signatures:
             kernel.compile(signature)
         if signatures:
