@@ -21,6 +21,7 @@ def import_onnxruntime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads this once, on import.
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # On Windows, the variable has no effect.
     return onnxruntime
 
 
