@@ -65,13 +65,15 @@ class ServiceProcess:
 
 
 @contextmanager
-def running_server(*flags, env=None, patch=None):
+def running_server(*flags, env=None, patch=None, program=None):
     """Start `facepin serve FLAGS` on a free port of loopback, and stop it afterwards.
 
-    `patch` is Python code that the server runs first.
+    `patch` is Python code that the server runs first. `program` is another installation's
+    `facepin` command.
     """
     patched = [sys.executable, "-c", f"{patch}\nimport facepin.cli as c; exit(c.main())", "serve"]
-    command = [*(patched if patch else SERVE), "--port", "0", *map(str, flags)]
+    serve = [program, "serve"] if program else SERVE
+    command = [*(patched if patch else serve), "--port", "0", *map(str, flags)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(env)) as process:
         server = ServiceProcess(process)
         try:
