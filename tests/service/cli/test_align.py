@@ -11,6 +11,7 @@ import pytest
 
 from facepin.aligner import Aligner
 from facepin.derived.crops import crop_faces
+from facepin.detection import Detector
 from facepin.imaging import read_image
 from facepin.model.file import write_model
 from facepin.pipeline.options import parse_options
@@ -78,6 +79,15 @@ def test_csv_has_the_numbers_of_the_json(facepin):
     }
     assert {name: float(rows[2][name]) for name in expected} == expected
     assert {path.name for path in Path("results").iterdir()} == {"faces.csv", ".faces.csv.record"}
+
+
+def test_result_files_say_which_model_and_detector_made_them(facepin, model_file):
+    shutil.copy("photos/a.jpg", "photos/new.jpg")
+    model, detector = Aligner(model_file).version, Detector().version
+    table = list(csv.DictReader(io.StringIO(facepin(f"{ALL} --format csv")[1])))
+    for boxed, detected in (lines(facepin(ALL)[1])[:2], table[:2]):
+        assert boxed["model_version"] == detected["model_version"] == model
+        assert not boxed.get("detector_version") and detected["detector_version"] == detector
 
 
 def test_a_name_stays_text_in_a_spreadsheet_and_the_csv_serves_as_boxes(facepin):

@@ -45,7 +45,7 @@ def test_csv_and_an_annotated_video(facepin):
     assert facepin(f"{TRACK} --include pose --out points.csv --draw drawn.mp4")[0] == 0
     rows = list(csv.DictReader(io.StringIO(Path("points.csv").read_text())))
     assert [(row["frame"], row["id"]) for row in rows] == [(str(n), "1") for n in range(12)]
-    assert all(row["yaw"] for row in rows)
+    assert all(row["yaw"] and row["model_version"] for row in rows)
     drawn, plain = (list(Video(Path(name))) for name in ("drawn.mp4", "clip.avi"))
     assert len(drawn) == 12
     face = np.s_[74:172, 178:270]

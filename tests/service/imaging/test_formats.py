@@ -156,6 +156,14 @@ def test_a_cut_file_is_refused_whatever_another_library_told_pillow(format_name,
         decode_image(data[: len(data) // 2])
 
 
+def test_a_damaged_gif_is_refused_whatever_another_library_told_pillow(monkeypatch):
+    data = bytearray(saved(portrait(), "GIF"))
+    data[len(data) // 16 : len(data) // 16 + 40] = b"\xff" * 40
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    with pytest.raises(ImageError, match="damaged"):
+        decode_image(bytes(data))
+
+
 @pytest.mark.parametrize("format_name", ["PNG", "PPM", "TIFF"])
 def test_a_very_wide_image_is_told_the_limit(format_name):
     assert decode_image(saved(Image.new("L", (1_000_000, 1)), format_name)).width == 1_000_000
