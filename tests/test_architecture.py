@@ -86,7 +86,11 @@ def test_each_part_imports_only_from_the_layers_below(package):
             ("batch.bulk", "batch.parquet", "batch.store"),
         ),
         ("facepin", ("argparse",), ("cli",)),
-        ("facepin", ("numba",), ("engine", "derived", "detection", "tracking.flow")),
+        (
+            "facepin",
+            ("numba",),
+            ("engine", "derived", "detection", "imaging.jpeg_cut", "tracking.flow"),
+        ),
         ("facepin_trainer", WEB, ()),
         ("facepin_trainer", ("argparse",), ("cli",)),
     ],

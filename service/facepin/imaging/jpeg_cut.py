@@ -162,7 +162,7 @@ def _skip_block(stream: Array, tables: Array, dc_table: int, position: int) -> t
     bits = _bits_at(stream, position)
     entry = _one_code(tables, dc_table, bits)
     length, size = entry & 255, entry >> 8
-    value = np.int64(bits >> 1 >> (63 - length)) & ((1 << size) - 1)
+    value: Any = np.int64(bits >> 1 >> (63 - length)) & ((1 << size) - 1)
     difference = value if 2 * value >= 1 << size else value + 1 - (1 << size)
     start = position = position + length
     bits, passed = bits << length, 1
@@ -178,7 +178,7 @@ def _skip_block(stream: Array, tables: Array, dc_table: int, position: int) -> t
 
 
 @inlined
-def _write(words: Array, written: int, pending: int, value: int, length: int) -> tuple[int, int]:
+def _write(words: Array, written: int, pending: int, value: Any, length: int) -> tuple[int, int]:
     """Append up to 32 bits. `written` counts all bits, and `pending` holds the latest ones."""
     pending, total = pending << length | value, (written & 31) + length
     # The word is stored even if it is not yet full, which is quicker than a branch. Bits that spill
