@@ -51,5 +51,5 @@ def test_a_wheel_serves_a_bare_photo_and_after_compile_needs_no_compiling(instal
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git clone")
 def test_a_git_url_serves_a_bare_photo(install):
-    (face,) = faces_served(install(f"facepin @ git+{ROOT.as_uri()}"))
+    (face,) = faces_served(install(f"git+{ROOT.as_uri()}"))
     assert face["score"] > 0.9
