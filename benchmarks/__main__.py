@@ -15,6 +15,7 @@ import export
 import faces
 import fairness
 import features
+import parts
 import photos
 import serving
 import smoothing
@@ -28,6 +29,7 @@ ACCURACY = {
     "hard-starts": faces.hard_starts,
     "fairness": fairness.by_group,
     "detection": detection.against_yunet,
+    "parts": parts.eyes_and_lips,
     "derived": derived.accuracy,
     "smoothing": smoothing.jitter_and_lag,
     "training": training.own_data,

@@ -1,7 +1,7 @@
 """The Python interface: an image and boxes in, landmarks out."""
 
 import pickle
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from facepin.engine import transforms
 from facepin.engine.cascade import Cascade, Fit
+from facepin.engine.close_ups import OUTPUT_NAMES, CloseUps
 from facepin.engine.retries import Retrier
 from facepin.engine.transforms import TRANSFORM_SIZE, fill_from_boxes
 from facepin.errors import BoxError, OptionError
@@ -50,7 +51,29 @@ class Face(_NamedOutputs):
     score: float | None
     """The probability that the fit is good; None from an imported model."""
     outputs: Mapping[str, Array] = field(default_factory=dict)
-    """The model's further outputs that were asked for, by name."""
+    """Further outputs by name: those that were asked for, and those of the close-up networks."""
+
+
+class _Row(Mapping[str, Array]):
+    """One face's row of each output. It is looked up on demand, since most are never read."""
+
+    __slots__ = ("_face", "_outputs")
+
+    def __init__(self, outputs: Mapping[str, Array], face: int) -> None:
+        self._outputs, self._face = outputs, face
+
+    def __getitem__(self, name: str) -> Array:
+        row: Array = self._outputs[name][self._face]
+        return row
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __repr__(self) -> str:
+        return f"<{', '.join(self)}>"
 
 
 @dataclass(slots=True, eq=False)
@@ -63,10 +86,10 @@ class Fits(_NamedOutputs):
     outputs: Mapping[str, Array] = field(default_factory=dict)
 
     def faces(self) -> list[Face]:
-        faces, named = [], self.outputs.items()
+        faces = []
         for face in range(len(self.boxes)):
             score = None if self.scores is None else self.scores.item(face)
-            outputs = {name: array[face] for name, array in named} if named else {}
+            outputs = _Row(self.outputs, face)
             faces.append(Face(self.boxes[face], self.landmarks[face], score, outputs))
         return faces
 
@@ -115,9 +138,11 @@ class Aligner(HasScheme):
         require_terms(self.card, self.name, commercial_only)
         self._cascade, retries = Cascade(self.model), self.model.retries
         self._retrier = Retrier(self._cascade, retries) if retries else None
+        has_close_ups = self.model.close_up_calibration is not None
+        self._close_ups = CloseUps(self.model) if has_close_ups else None
         self.version = self.model.checksum[:12]
         """The first 12 digits of the file's checksum; empty for a model that is not from a file."""
-        self.output_names = frozenset(self.model.output_names)
+        self.output_names = frozenset([*self.model.output_names, *OUTPUT_NAMES * has_close_ups])
         """What `align` can give as `outputs`."""
         self.searches_box = bool(retries and retries.searches_box)
         """Whether the model searches each box for its object."""
@@ -197,12 +222,14 @@ class Aligner(HasScheme):
                 pixels = checked_image(more_pixels()) if more_pixels else pixels
                 retrier.improve(pixels, fit, doubtful, best)
         fits = Fits(corners, fit.landmarks, fit.scores if self.model.confidence_head else None)
+        names: Collection[str] = ()
         if outputs or point_scores or pupils:
             names = {*outputs, *["point_scores"] * point_scores, *["pupils"] * pupils}
-            for name in names:
-                if name not in self.output_names:
-                    raise OptionError(f"the model {self.name} has no {name.replace('_', ' ')}")
+            for name in names - self.output_names:
+                raise OptionError(f"the model {self.name} has no {name.replace('_', ' ')}")
             fits.outputs = self._cascade.read_outputs(pixels, fit, names)
+        if self._close_ups:
+            fits.outputs = self._close_ups.refine(pixels, fit, fits.outputs, "pupils" in names)
         return fits
 
     def stage_shapes(self, image: Pixels, boxes: ArrayLike | None = None) -> Floats:

@@ -135,3 +135,19 @@ def mirror_order(pairs: list[tuple[int, int]], points: int) -> Array:
 
 
 MIRRORED_ORDER = mirror_order(IBUG68.mirror_pairs, len(IBUG68.point_names))
+
+# The vertices of MediaPipe's face mesh that the close-up networks give. The eye on the image's left
+# comes first, and the other is in the order of its mirror image.
+LID_VERTICES = np.array(
+    [
+        (33, 246, 161, 160, 159, 158, 157, 173, 133, 155, 154, 153, 145, 144, 163, 7),
+        (263, 466, 388, 387, 386, 385, 384, 398, 362, 382, 381, 380, 374, 373, 390, 249),
+    ]
+)
+IRIS_VERTICES = np.array([(468, 469, 470, 471, 472), (473, 476, 475, 474, 477)])
+LIP_VERTICES = np.ravel(
+    [
+        (61, 185, 40, 39, 37, 0, 267, 269, 270, 409, 291, 375, 321, 405, 314, 17, 84, 181, 91, 146),
+        (78, 191, 80, 81, 82, 13, 312, 311, 310, 415, 308, 324, 318, 402, 317, 14, 87, 178, 88, 95),
+    ]
+)

@@ -45,3 +45,10 @@ def _normalise_keys(table: dict[str, Any]) -> dict[str, Any]:
         name.lower().replace("-", "_"): _normalise_keys(value) if isinstance(value, dict) else value
         for name, value in table.items()
     }
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A file's settings, without its card."""
+    config = read_config(path)
+    take_terms(config, path)
+    return config

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from facepin.derived.points import split_columns
+from facepin.derived.points import Landmarks, split_columns
 from facepin.derived.pose import fit_heads
 from facepin.geometry import Array
 
@@ -23,12 +23,11 @@ class Openings(NamedTuple):
     mouth: Annotated[Array, float | None, "The gap between the lips."]
 
 
-def eye_openings(landmarks: ArrayLike, point_scores: ArrayLike | None = None) -> Openings:
+def eye_openings(landmarks: Landmarks, point_scores: ArrayLike | None = None) -> Openings:
     """The eye aspect ratio of each eye, and the same for the lips, corrected for the head's pose.
 
     Args:
-        landmarks: (68, 2) or (N, 68, 2).
-        point_scores: (68,) or (N, 68), from `point_scores=True`. Without them, an eye that is
-            turned away is still NaN, but one that is covered is not.
+        landmarks: A `Face`, which knows what is covered; or points, (68, 2) or (N, 68, 2).
+        point_scores: (68,) or (N, 68), to tell what is covered among bare points.
     """
     return Openings(*split_columns(fit_heads(landmarks, point_scores)["openings"].astype(float)))

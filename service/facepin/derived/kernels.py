@@ -33,15 +33,7 @@ GAPS = np.array([[(37, 41), (38, 40)], [(43, 47), (44, 46)], [(61, 67), (63, 65)
 # Each part's yaw relative to the head. The head is round, so the eyes face slightly outwards.
 _PART_YAW = np.radians([-25.0, 25.0, 0.0])
 
-# (3, 68): weights that average the point scores of each eye, and of the middle of the lips.
-_PART_WEIGHTS = np.array(
-    [
-        np.isin(range(68), part) / len(part)
-        for part in (range(36, 42), range(42, 48), (51, 57, 61, 62, 63, 65, 66, 67))
-    ],
-    np.float32,
-)
-_MIN_VISIBLE_SCORE = 0.5  # A part whose mean point score is below this is hidden.
+_MIN_VISIBLE = 0.5  # A part that is less likely than this to be visible counts as hidden.
 # A part is turned away if the cosine of the angle between its normal and the direction to the
 # camera is below this. The mouth's limit is negative, because lips still show in profile.
 _MIN_FACING = np.array([0.25, 0.25, -0.5])
@@ -90,14 +82,14 @@ def _add_layer(inputs: Floats, weights: Floats, cutoff: float, outputs: Floats) 
 
 @compiled_on_first_use(types.void(DOUBLES[3], F2, F3, F2, F3, F2, F2))
 def fit_heads(
-    faces: Array, scores: Floats, first: Floats, second: Floats, third: Floats, scratch: Floats,
+    faces: Array, visible: Floats, first: Floats, second: Floats, third: Floats, scratch: Floats,
     heads: Floats,
 ) -> None:  # fmt: skip
     """Run the head regressor on `faces` (N, 68, 2), and write a `HEAD_FIT` record for each.
 
     Args:
         faces: The landmarks, in pixels.
-        scores: (N, 68) point scores, or (N, 0) if there are none.
+        visible: (N, 3), the probability that each eye and the mouth can be seen.
         first, second, third: The layers. `first` and `third` each hold a plain and a mirrored copy,
             whose results are averaged, so that a mirrored face gets exactly the mirrored result.
         scratch: Working memory, with a row for the input of each layer.
@@ -111,11 +103,11 @@ def fit_heads(
             _add_layer(scratch[0], first[side], -np.inf, scratch[1])
             _add_layer(scratch[1], second, 0.0, scratch[2])
             _add_layer(scratch[2], third[side], 0.0, heads[face])
-        _to_head_fit(faces[face], scores[face], factor, heads[face])
+        _to_head_fit(faces[face], visible[face], factor, heads[face])
 
 
 @subroutine
-def _to_head_fit(points: Array, scores: Floats, factor: complex, head: Floats) -> None:
+def _to_head_fit(points: Array, visible: Floats, factor: complex, head: Floats) -> None:
     """Convert one face's regressor outputs in `head` to a `HEAD_FIT` record, in place."""
     # Rotate the head's axes back into the image, and make them orthonormal. The prefix a stands for
     # the axis across the head, d for the one down it, and b for the one towards its back.
@@ -145,10 +137,7 @@ def _to_head_fit(points: Array, scores: Floats, factor: complex, head: Floats) -
         gap = max(gap, 0.0) / max(dx * dx + dy * dy, 0.25)
         ratio = gap / (size * math.exp(head[WIDTHS + part]))
         facing = bz * math.cos(_PART_YAW[part]) - az * math.sin(_PART_YAW[part])
-        score = 0.0 if len(scores) else 1.0
-        for index in range(len(scores)):
-            score += _PART_WEIGHTS[part, index] * scores[index]
-        is_hidden, limit = score < _MIN_VISIBLE_SCORE, _MIN_FACING[part]
+        is_hidden, limit = visible[part] < _MIN_VISIBLE, _MIN_FACING[part]
         head[_OPENINGS + part] = np.nan if is_hidden or facing < limit else ratio
         head[_COVERED + part] = is_hidden and facing > limit + _FACING_MARGIN
 

@@ -5,12 +5,18 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from facepin.aligner import Aligner
+from facepin.aligner import Aligner, Face, Fits
 from facepin.errors import OptionError
 from facepin.geometry import Array, Floats
 from facepin.schemes import IBUG68
 
 REGIONS = IBUG68.regions
+Landmarks = ArrayLike | Face | Fits
+"""Points as (68, 2) or (N, 68, 2), or a result that holds them."""
+
+# (68, 3): weights that average the point scores of each eye, and of the middle of the lips.
+_PARTS = range(36, 42), range(42, 48), (51, 57, 61, 62, 63, 65, 66, 67)
+_PART_WEIGHTS = np.array([np.isin(range(68), part) / len(part) for part in _PARTS], np.float32).T
 
 
 class MissingPointsError(OptionError):
@@ -26,8 +32,10 @@ def require_ibug68(aligner: Aligner, job: str) -> None:
         )
 
 
-def as_68_points(landmarks: ArrayLike) -> Array:
+def as_68_points(landmarks: Landmarks) -> Array:
     """Validate landmarks, and copy them to float64 (..., 68, 2). An empty list means no faces."""
+    if isinstance(landmarks, Face | Fits):
+        landmarks = landmarks.landmarks
     try:
         points = np.array(landmarks, np.float64, order="C")
     except (TypeError, ValueError):
@@ -44,12 +52,38 @@ def as_68_points(landmarks: ArrayLike) -> Array:
     return points
 
 
+def unpack(face: Landmarks, point_scores: ArrayLike | None = None) -> tuple[Array, Floats | None]:
+    """The 68 points, and the probabilities (..., 3) that each eye and the mouth can be seen.
+
+    Those come from `point_scores` if they are given, or else from what a `Face` or `Fits` holds.
+    They are None if nothing tells.
+    """
+    points = as_68_points(face)
+    if point_scores is None and isinstance(face, Face | Fits):
+        if (eyes := face.outputs.get("eyes_covered")) is not None:
+            return points, 1 - np.concatenate([eyes, face.outputs["mouth_covered"][..., None]], -1)
+        point_scores = face.point_scores
+    if point_scores is None:
+        return points, None
+    try:
+        scores = np.array(point_scores, np.float32)
+    except (TypeError, ValueError):
+        raise OptionError("point_scores must be numbers, such as face.point_scores") from None
+    if scores.shape != points.shape[:-1] and (scores.size or points.size):
+        raise OptionError(
+            f"point_scores must have the shape {points.shape[:-1]}, not {scores.shape}"
+        )
+    if not math.isfinite(np.vdot(scores, scores)):
+        raise OptionError("some point_scores are not finite numbers")
+    return points, scores.reshape(points.shape[:-1]) @ _PART_WEIGHTS
+
+
 def split_columns(values: Array) -> list[Array]:
     """Split (..., K) into K arrays, each with a value per face. One face gives K scalars."""
     return [values.take(column, -1) for column in range(values.shape[-1])]
 
 
-def five_points(landmarks: ArrayLike) -> Floats:
+def five_points(landmarks: Landmarks) -> Floats:
     """The eye centres, nose tip and mouth corners, (..., 5, 2), in ArcFace's order.
 
     Args:
@@ -58,7 +92,7 @@ def five_points(landmarks: ArrayLike) -> Floats:
     return IBUG68.five_points(as_68_points(landmarks).astype(np.float32))
 
 
-def face_regions(landmarks: ArrayLike) -> dict[str, Floats]:
+def face_regions(landmarks: Landmarks) -> dict[str, Floats]:
     """Each region's points, (..., K, 2), named and ordered as the face_recognition package does.
 
     Args:

@@ -5,7 +5,6 @@ ICT-FaceKit's 3-D head, which is copyright 2020 USC Institute for Creative Techn
 MIT licence.
 """
 
-import math
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -16,8 +15,7 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from facepin.derived import kernels
-from facepin.derived.points import as_68_points, split_columns
-from facepin.errors import OptionError
+from facepin.derived.points import Landmarks, split_columns, unpack
 from facepin.geometry import Array, Floats
 from facepin.schemes import MIRRORED_ORDER
 
@@ -33,7 +31,7 @@ class Pose(NamedTuple):
     roll: Annotated[Array, float, "Positive as the face turns anticlockwise in the image."]
 
 
-def head_pose(landmarks: ArrayLike) -> Pose:
+def head_pose(landmarks: Landmarks) -> Pose:
     """Yaw, pitch and roll, relative to the line from the camera to the face.
 
     The head is pitched, then yawed, then rolled, so turning the photo changes roll alone.
@@ -44,7 +42,7 @@ def head_pose(landmarks: ArrayLike) -> Pose:
     return Pose(*split_columns(fit_heads(landmarks)["pose"].astype(float)))
 
 
-def landmarks_3d(landmarks: ArrayLike) -> Floats:
+def landmarks_3d(landmarks: Landmarks) -> Floats:
     """The 68 points of the head that best explains the landmarks, (..., 68, 3).
 
     They are in millimetres, for a head of average size, from half-way between the outer eye
@@ -58,37 +56,21 @@ def landmarks_3d(landmarks: ArrayLike) -> Floats:
 
 
 def fit_heads(
-    landmarks: ArrayLike, point_scores: ArrayLike | None = None, layers: Layers | None = None
+    landmarks: Landmarks, point_scores: ArrayLike | None = None, layers: Layers | None = None
 ) -> Array:
     """Fit a 3-D head to each face, and return a `kernels.HEAD_FIT` record for each.
 
     Args:
-        landmarks: (68, 2) or (N, 68, 2).
-        point_scores: (68,) or (N, 68). Without them, no part counts as occluded.
+        landmarks, point_scores: As for `unpack`. Unless they tell, no part counts as occluded.
         layers: A regressor from `with_mirrored`, to use instead of the bundled one.
     """
-    points = as_68_points(landmarks)
+    points, visible = unpack(landmarks, point_scores)
     faces, (first, second, third) = points.reshape(-1, 68, 2), layers or _bundled_layers()
-    if point_scores is None or not (len(faces) or np.size(point_scores)):
-        scores = np.empty((len(faces), 0), np.float32)
-    else:
-        scores = _checked_scores(point_scores, points.shape[:-1])
+    visible = np.ones((len(faces), 3), np.float32) if visible is None else visible.reshape(-1, 3)
     heads = np.zeros((len(faces), kernels.OUTPUTS), np.float32)
     scratch = np.empty((3, max(first.shape)), np.float32)
-    kernels.fit_heads(faces, scores, first, second, third, scratch, heads)
+    kernels.fit_heads(faces, visible, first, second, third, scratch, heads)
     return heads.view(kernels.HEAD_FIT).reshape(points.shape[:-2])
-
-
-def _checked_scores(point_scores: ArrayLike, wanted: tuple[int, ...]) -> Floats:
-    try:
-        scores = np.array(point_scores, np.float32, order="C")
-    except (TypeError, ValueError):
-        raise OptionError("point_scores must be numbers, such as face.point_scores") from None
-    if scores.shape != wanted:
-        raise OptionError(f"point_scores must have the shape {wanted}, not {scores.shape}")
-    if not math.isfinite(np.vdot(scores, scores)):
-        raise OptionError("some point_scores are not finite numbers")
-    return scores.reshape(-1, 68)
 
 
 def with_mirrored(weights: Mapping[str, Array]) -> Layers:

@@ -12,6 +12,7 @@ from facepin.engine.packing import pack
 from facepin.engine.transforms import XX, XY, YX, YY, X, Y, from_points
 from facepin.geometry import Array, Floats, Pixels, sigmoid
 from facepin.model.arrays import Model, Stage
+from facepin.model.close_ups import PART_OUTPUTS
 from facepin.model.network import Output
 
 
@@ -55,7 +56,11 @@ class Cascade:
         self._mean_prediction = self.as_predictions(model.mean_shape[None])
         networks = (model.network, model.large_network)
         self._networks = [NetworkSession(network) for network in networks if network]
-        self._close_ups = [NetworkSession(network) for network in model.close_ups.values()]
+        # The eye and mouth networks run on every fit (see close_ups.py), and others on request.
+        always = PART_OUTPUTS if model.close_up_calibration is not None else ()
+        self._close_ups = [
+            NetworkSession(each) for name, each in model.close_ups.items() if name not in always
+        ]
 
     def predict(
         self, image: Pixels, transforms: Floats, large: bool = False, both_ways: bool = False

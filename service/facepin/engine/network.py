@@ -1,6 +1,7 @@
 """Runs a network, either on crops that it cuts from an image or on whole pictures."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,15 @@ from facepin.engine.simd import (
 from facepin.engine.transforms import TRANSFORM_SIZE, XX, XY, YX, YY, X, Y
 from facepin.errors import ModelError
 from facepin.geometry import Array, Floats, Pixels
-from facepin.model.network import INPUT_GAIN, INPUT_ZERO, NOISE_VARIANCE, Network, NetworkCrop
+from facepin.model.network import (
+    INPUT_GAIN,
+    INPUT_ZERO,
+    NOISE_VARIANCE,
+    Network,
+    NetworkCrop,
+    Output,
+    record_type,
+)
 
 _ROWS_AHEAD = 4  # While one row of a crop is read, the pixels so many rows on are prefetched.
 _BATCH = 64  # onnxruntime gets at most this many crops at once, which bounds its memory.
@@ -51,16 +60,14 @@ class NetworkSession:
     """
 
     def __init__(self, network: Network) -> None:
-        self.network, self._layers, self.row_length = network, None, network.row_length
+        self.network, self._layers = network, None
+        self._record = padded_record(network.outputs)
+        self._row_length = self._record.itemsize // 4
         self._mirror_columns, self._mirror_signs = network.mirror_map()
         if network.layers and dot_products.IS_SUPPORTED:
-            packed = pack_layers(network.layers)
-            self._layers, self.row_length = tuple(packed), int(packed.table[-1]["channels"])
+            self._layers = tuple(pack_layers(network.layers))
         else:
             self._session = open_session(graph_of(network))
-        names = [output.name for output in network.outputs]
-        formats, size = [network.record[name] for name in names], 4 * self.row_length
-        self._record = np.dtype({"names": names, "formats": formats, "itemsize": size})
         if network.crop:
             trial = self.run(np.zeros((1, 1, 1), np.uint8), np.zeros((2, TRANSFORM_SIZE), _f32))
             if not np.isfinite(trial).all():
@@ -74,7 +81,7 @@ class NetworkSession:
         """A row for the crop at each transform."""
         crop = self.network.crop
         assert crop
-        rows = np.empty((len(transforms), self.row_length), _f32)
+        rows = np.empty((len(transforms), self._row_length), _f32)
         if self._layers:
             _run_on_crops(image, transforms, crop.height, crop.width, crop.span, self._layers, rows)
         else:
@@ -96,11 +103,11 @@ class NetworkSession:
         if not self._layers:
             return self.named(self._run_graph(pictures))
         cells = self.network.cells(*pictures.shape[1:])
-        rows = np.empty((len(pictures), math.prod(cells) * self.row_length), _f32)
+        rows = np.empty((len(pictures), math.prod(cells) * self._row_length), _f32)
         _run_on_pictures(
             np.ascontiguousarray(pictures), self.network.standardise, self._layers, rows
         )
-        return self.named(rows.reshape(len(pictures), *cells, self.row_length))
+        return self.named(rows.reshape(len(pictures), *cells, self._row_length))
 
     def _run_graph(self, inputs: Array) -> Array:
         try:
@@ -109,8 +116,17 @@ class NetworkSession:
             raise ModelError(f"the network does not fit the model: {error}") from error
         if maps.dtype != _f32 or maps.shape[:2] != (len(inputs), self.network.row_length):
             raise ModelError(f"the network does not fit the model: it gives {maps.shape[1:]}")
-        rows: Floats = maps[:, None, None] if maps.ndim == 2 else maps.transpose(0, 2, 3, 1).copy()
+        maps = maps[:, None, None] if maps.ndim == 2 else maps.transpose(0, 2, 3, 1)
+        rows = np.zeros((*maps.shape[:3], self._row_length), _f32)
+        rows[..., : maps.shape[3]] = maps
         return rows
+
+
+def padded_record(outputs: Sequence[Output]) -> np.dtype[np.void]:
+    """Like `record_type`, with unused floats at the end so that it fills whole vectors."""
+    record, names = record_type(outputs), [output.name for output in outputs]
+    size = record.itemsize + -record.itemsize % (4 * LANES)
+    return np.dtype({"names": names, "formats": [record[name] for name in names], "itemsize": size})
 
 
 def cut_crops(image: Pixels, transforms: Floats, crop: NetworkCrop) -> Floats:

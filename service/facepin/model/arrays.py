@@ -12,6 +12,7 @@ import numpy as np
 from facepin.geometry import Array, Floats
 from facepin.model.card import ModelCard
 from facepin.model.checks import require, require_array
+from facepin.model.close_ups import CALIBRATION_SHAPE, PART_OUTPUTS
 from facepin.model.network import Network, Output
 from facepin.schemes import SCHEMES, HasScheme, Scheme
 
@@ -157,6 +158,8 @@ class Model(HasScheme):
     """Takes the place of `network` in retries, and has the same outputs."""
     close_ups: Mapping[str, Network] = field(default_factory=dict)
     """Further networks, by name. Each looks at its own crop around the fitted landmarks."""
+    close_up_calibration: Floats | None = None
+    """With this, the close-ups `eye` and `mouth` correct every fit; see model/close_ups.py."""
     retries: Retries | None = None
     training_images: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
     """A hash of each image file in the training data, by which an evaluation recognises them."""
@@ -229,4 +232,10 @@ class Model(HasScheme):
             require(network and network.outputs == large.outputs, "the two start networks differ")
             is_calibrated = len(self.calibration) > 1 or not self.confidence_head
             require(is_calibrated, "the large network has no calibration")
+        if self.close_up_calibration is not None:
+            weights = self.close_up_calibration
+            require_array("the close-ups' calibration", weights, np.float32, *CALIBRATION_SHAPE)
+            parts = {name: each.outputs for name, each in self.close_ups.items()}
+            are_known = PART_OUTPUTS.items() <= parts.items() and self.is_ibug68 and self.retries
+            require(are_known and network, "the eye and mouth networks do not fit the model")
         require(len(self.calibration), "the score has no calibration")

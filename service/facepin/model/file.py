@@ -92,6 +92,8 @@ def write_model(model: Model, path: Path) -> None:
         arrays |= {f"{name}.{part}": getattr(stage, part) for part in _STAGE_ARRAYS}
     if len(model.training_images):
         arrays["training_images"] = model.training_images
+    if model.close_up_calibration is not None:
+        arrays["close_up_calibration"] = model.close_up_calibration
     if model.retries:
         arrays["search_starts"] = model.retries.starts
     header = _ModelHeader(
@@ -133,6 +135,7 @@ def _assemble(header: _ModelHeader, arrays: dict[str, Array]) -> Model:
         calibration=arrays["calibration"],
         visibility_weight=header.visibility_weight,
         close_ups=networks,
+        close_up_calibration=arrays.get("close_up_calibration"),
         retries=Retries(arrays["search_starts"], **rules.model_dump()) if rules else None,
         tight_box=header.tight_box,
         training_images=arrays.get("training_images", np.zeros(0, np.uint64)),

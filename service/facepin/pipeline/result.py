@@ -46,7 +46,7 @@ class Source:
     def heads(self) -> Array:
         """The 3-D heads behind the landmarks, fitted once for all the fields that need them."""
         if self._heads is None:
-            self._heads = pose.fit_heads(self.fits.landmarks, self.fits.point_scores)
+            self._heads = pose.fit_heads(self.fits)
         return self._heads
 
 
@@ -110,7 +110,7 @@ def _quality(source: Source) -> Column:
     )
     for index, face in enumerate(faces):
         face["eyes_covered"] = face["mouth_covered"] = None
-        if source.fits.point_scores is not None:
+        if source.fits.point_scores is not None or "eyes_covered" in source.fits.outputs:
             left, right, mouth = source.heads["covered"][index].tolist()
             face["eyes_covered"], face["mouth_covered"] = left + right > 0, mouth > 0
     return faces
@@ -275,6 +275,8 @@ def outputs_for(aligner: Aligner, include: Collection[str]) -> set[str]:
     read = aligner.output_names.intersection(
         read for name in include for read in INCLUDES[name].reads
     )
+    if "eyes_covered" in aligner.output_names:  # The close-ups tell what is covered, at no cost.
+        read -= {"point_scores"}
     return {name for name in include if not INCLUDES[name].compute}.union(read)
 
 

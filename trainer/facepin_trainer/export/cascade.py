@@ -45,6 +45,8 @@ class Fit(NamedTuple):
     refit_transform: Tensor
     """The box transform that the landmarks imply, from which a retry starts."""
     transform: Tensor
+    prediction: Tensor
+    """The start network's row."""
 
 
 def _exits(depth: int) -> Array:
@@ -134,7 +136,12 @@ class Cascade:
         box_mismatch = graph.Min(move / squared_side(place.transform), 1.0)
         if (head := model.confidence_head) is None:
             return Fit(
-                landmarks, graph.tensor(np.nan), box_mismatch, refit_transform, place.transform
+                landmarks,
+                graph.tensor(np.nan),
+                box_mismatch,
+                refit_transform,
+                place.transform,
+                prediction,
             )
 
         turn = self._similarity(shape)
@@ -153,7 +160,7 @@ class Cascade:
         weights = model.calibration[int(large)]
         row = graph.Concat(*(feature.reshape(-1) for feature in features), axis=0)
         score = graph.Sigmoid(row @ weights[:-1] + weights[-1])
-        return Fit(landmarks, score, box_mismatch, refit_transform, place.transform)
+        return Fit(landmarks, score, box_mismatch, refit_transform, place.transform, prediction)
 
     def fit(self, place: Place, large: bool = False, both_ways: bool = False) -> Fit:
         return self.run(place, self.predict(place, large, both_ways), large)

@@ -8,6 +8,7 @@ from facepin.engine.transforms import MAX_BOX_SIDE
 from facepin.errors import ModelError
 from facepin.model.arrays import Convention
 from facepin_trainer.export.cascade import Cascade
+from facepin_trainer.export.close_ups import refine
 from facepin_trainer.export.graph import FLOAT, IMAGE, Graph, Tensor
 from facepin_trainer.export.retries import Retrier
 
@@ -31,7 +32,10 @@ def landmarks_graph(aligner: Aligner, effort: Effort) -> ModelProto:
         is_sound = ((size > 1.0) & (size < MAX_BOX_SIDE) & (high > -0.5) & (low < far_edges)).all()
 
         def fitted() -> list[Tensor]:
-            fit = (retrier or cascade).fit(cascade.place_box(low, high))
+            place = cascade.place_box(low, high)
+            fit = (retrier or cascade).fit(place)
+            if model.close_up_calibration is not None:
+                fit = refine(cascade, place, fit, model.close_up_calibration)
             return [graph.Transpose(fit.landmarks), fit.score]
 
         # A graph cannot raise an error, and callers pad their batches with empty boxes. So an

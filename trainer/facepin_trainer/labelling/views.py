@@ -106,7 +106,7 @@ def find_views(
 def _recentre(image: Pixels, region: Region, networks: Networks) -> Region | None:
     """Fits the region to the mesh that is found in it. Returns None if it shows no face."""
     for _ in range(_RECENTRING_STEPS):
-        vertices = _view(image, region, networks, mirrored=False)
+        vertices = mesh_in(image, region, networks, mirrored=False)
         if np.isnan(vertices).any():
             return None
         region = Region.around(vertices[:, :2], vertices[EYE_CORNERS, :2])
@@ -125,11 +125,14 @@ def _jittered_views(
         for degrees, zoom, *shift in _JITTERS[:count]
     ]
     return np.array(
-        [[_view(image, each, networks, mirrored) for mirrored in (False, True)] for each in regions]
+        [
+            [mesh_in(image, each, networks, mirrored) for mirrored in (False, True)]
+            for each in regions
+        ]
     )
 
 
-def _view(image: Pixels, region: Region, networks: Networks, mirrored: bool) -> Array:
+def mesh_in(image: Pixels, region: Region, networks: Networks, mirrored: bool) -> Array:
     """The mesh of one region, in the image's pixels, or NaN if the network sees no face."""
     step = region.size / CROP_SIZE
     cos, sin = np.cos(region.roll), np.sin(region.roll)

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from facepin.engine.cascade import Cascade
 from facepin.engine.kernels import BOX_MISMATCH, LOG_BOX_MISMATCH
@@ -24,6 +22,7 @@ from facepin_trainer.augment.fits import Batch, over_batches
 from facepin_trainer.evaluation import metrics
 from facepin_trainer.settings import Settings
 from facepin_trainer.training.heads import HeadPlan, add_head, head_settings
+from facepin_trainer.training.logistic import fit_logistic
 
 _RADIUS = 0.14
 _CALIBRATION_VIEWS = 4000
@@ -153,16 +152,19 @@ def add_point_scores(model: Model, data: TrainingData, settings: Settings) -> Mo
     )
 
 
+def error_limits(truth: Array, scheme: Scheme | None, good_error: float) -> Array:
+    """For each true shape, the mean error from which a fit has failed."""
+    limits = good_error * metrics.lengths(truth, metrics.default_normaliser(None, truth.shape[1]))
+    if scheme == IBUG68:  # The distance between the eyes shrinks to nothing as a face turns.
+        by_eyes = metrics.FAILURE_THRESHOLD * metrics.lengths(truth, metrics.INTER_OCULAR)
+        limits = np.fmax(limits, by_eyes)
+    return limits
+
+
 def _point_errors(batch: Batch, shapes: Array, scheme: Scheme | None, good_error: float) -> Array:
     """Each point's error, in units of the mean error at which a fit has failed."""
     filled = as_pairs(batch.placed.in_units(batch.views.filled[batch.placed.views]))
-    size = metrics.default_normaliser(None, shapes.shape[1])
-    limits = good_error * metrics.lengths(filled, size)
-    if scheme == IBUG68:  # The distance between the eyes shrinks to nothing as a face turns.
-        limits = np.fmax(
-            limits, metrics.FAILURE_THRESHOLD * metrics.lengths(filled, metrics.INTER_OCULAR)
-        )
-    errors = abs(shapes - batch.truth) / limits[:, None]
+    errors = abs(shapes - batch.truth) / error_limits(filled, scheme, good_error)[:, None]
     return np.where(batch.views.is_blank[batch.placed.views, None], 1e3, errors)
 
 
@@ -211,12 +213,4 @@ def _calibrate(
         over_batches(augmenter, cascade, seed, views, observe, _with_hard_negatives)
     )
     rows = rows[~np.isnan(rows).any(axis=1)].astype(np.float64)
-    features, is_good = np.column_stack([rows[:, :-1], np.ones(len(rows))]), rows[:, -1] < 1
-
-    def loss(weights: Array) -> tuple[float, Array]:
-        logits = features @ weights
-        value = (np.logaddexp(0, logits) - is_good * logits).sum() + 0.05 * weights @ weights
-        return value, features.T @ (expit(logits) - is_good) + 0.1 * weights
-
-    fitted = minimize(loss, np.zeros(features.shape[1]), jac=True, method="L-BFGS-B")
-    return np.asarray(fitted.x, np.float32)
+    return fit_logistic(rows[:, :-1], rows[:, -1] < 1)

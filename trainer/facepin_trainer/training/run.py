@@ -94,7 +94,7 @@ def train(
         if data.held_out and not search:
             validator = Validator(data, settings)
             errors = {validator.normaliser: validator.measure(model)}
-            model = _with_errors(model, "validation", errors)
+            model = with_errors(model, "validation", errors)
     model = _with_training_images(model, sources)
     # The model is saved before it is measured, so that a bad test image cannot lose the whole run.
     write_model(model, out)
@@ -103,7 +103,7 @@ def train(
         # The Validator's crops are centred on the object, so they cannot measure a search. The
         # verdict's errors come from whole images.
         if search and verdict.summaries:
-            model = _with_errors(model, "validation", verdict.summaries)
+            model = with_errors(model, "validation", verdict.summaries)
             write_model(model, out)
         report(verdict.text)
     if test:
@@ -113,7 +113,7 @@ def train(
         if result.training_samples:
             name += f" with {result.training_samples:,} training samples"
             report(f"The test data overlaps the training data, so the card calls it {name!r}.")
-        model = _with_errors(model, name, result.summaries)
+        model = with_errors(model, name, result.summaries)
         write_model(model, out)
     if not keep_checkpoint:
         checkpoint.remove()
@@ -150,7 +150,7 @@ def _with_training_images(model: Model, sources: TrainingSources) -> Model:
     return replace(model, training_images=np.union1d(model.training_images, hashes))
 
 
-def _with_errors(model: Model, data_name: str, summaries: Mapping[str, Summary]) -> Model:
+def with_errors(model: Model, data_name: str, summaries: Mapping[str, Summary]) -> Model:
     """Records on the card the mean error by each normaliser, and the failure rate by the first."""
     fractions = {name: summary.mean for name, summary in summaries.items()}
     fractions["failure rate"] = next(iter(summaries.values())).failure_rate

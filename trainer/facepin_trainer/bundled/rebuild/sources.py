@@ -4,6 +4,11 @@ from facepin_trainer.bundled.rebuild.builder import Source
 
 SOURCES = [
     Source(
+        "dinov2-small.safetensors",
+        "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        "model.safetensors of huggingface.co/facebook/dinov2-small at revision ed25f3a",
+    ),
+    Source(
         "fairface",
         "d1da0237da7ba77d73b5b72dc67c679304fc7971ecf115b065602e9502863b68",
         "FairFace's training images 1 to 40,000 at 224 pixels: fair_face/train of "

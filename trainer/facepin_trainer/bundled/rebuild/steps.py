@@ -8,8 +8,8 @@ from facepin_trainer.labelling.mapping import FITTED_MAPPING
 RECIPES = Path(__file__).parents[3] / "recipes"
 
 BUNDLED = {
-    "face68-open.facepin": "face68-open-cascade.facepin",
-    "face68.facepin": "face68-cascade.facepin",
+    "face68-open.facepin": "face68-open-measured.facepin",
+    "face68.facepin": "face68-measured.facepin",
     "face68-ert.facepin": "face68-ert-cascade.facepin",
     "face68-lbf.facepin": "face68-lbf-cascade.facepin",
     "face-detector.facepin": "face-detector.facepin",
@@ -18,6 +18,8 @@ BUNDLED = {
 """The files that ship in the package, each with the last step that makes it."""
 
 _PREPARE = "facepin_trainer.bundled.rebuild.prepare"
+_CLOSE_UPS = "facepin_trainer.bundled.close_ups."
+_PARTS_CORPUS = "photos={meshed-photos.npy} variants={variants.npy} covers={covers.npy}"
 _TINY_TREES = "--stages 1 --trees 68 --views 2 --validation 0 --judge-trees 8 --resolution 48"
 _TINY_NETWORKS = (
     f"{_TINY_TREES} --point-judge-trees 1 --tree-samples 200 --network-width 8 --large-width 8 "
@@ -33,6 +35,34 @@ def _label(name: str, arguments: str) -> Step:
 def _synthesise(name: str, arguments: str) -> Step:
     command = f"synthesise {arguments} --scenes {{scenes}} --hands {{hands}} --out {{out}}"
     return Step(name, command, tiny="--variants 4", reads=(FITTED_MAPPING,))
+
+
+def _vary(name: str, photos: str, each: int) -> Step:
+    arguments = f"photos={{{photos}}} scenes={{scenes}} hands={{hands}} each={each} out={{out}}"
+    return Step(name, f"{_CLOSE_UPS}variants:make_variants {arguments}", reads=(FITTED_MAPPING,))
+
+
+def _close_ups(model: str, recipe: str, labelled: str = "", start: str = "") -> list[Step]:
+    """Trains a cascade's close-up networks, calibrates them, and measures the finished model."""
+    corpus = f"{_PARTS_CORPUS} {labelled}"
+    return [
+        Step(
+            f"{model}-networks.facepin",
+            f"{_CLOSE_UPS}networks:train_close_ups cascade={{{model}-cascade.facepin}} {corpus} "
+            f"{start} config={{{recipe}}} out={{out}}",
+            tiny="most_samples=400",
+        ),
+        Step(
+            f"{model}-close-ups.facepin",
+            f"{_CLOSE_UPS}calibration:calibrate model={{{model}-networks.facepin}} {corpus} "
+            f"config={{{model}-calibration.toml}} out={{out}}",
+        ),
+        Step(
+            f"{model}-measured.facepin",
+            f"{_CLOSE_UPS}calibration:measure model={{{model}-close-ups.facepin}} "
+            "test={300w-test} out={out}",
+        ),
+    ]
 
 
 STEPS = [
@@ -95,6 +125,34 @@ STEPS = [
         "face68-lbf-cascade.facepin",
         "train {300w} --config {face68-lbf.toml} --test {300w-test} --out {out}",
         tiny=_TINY_TREES,
+    ),
+    # The close-up networks for eyes and lips, on top of the frozen cascades.
+    Step(
+        "meshed-photos.npy",
+        _CLOSE_UPS + "photos:label_photos model={face68-open-cascade.facepin} fairface={fairface} "
+        "studio={studio-views} portraits={congress} geometry={face_geometry} count=14000 out={out}",
+        tiny="count=8",
+        mediapipe=True,
+        reads=(FITTED_MAPPING,),
+    ),
+    _vary("variants.npy", "meshed-photos.npy", each=2),
+    Step(
+        "covers.npy",
+        _CLOSE_UPS + "teacher:label_covers photos={meshed-photos.npy} variants={variants.npy} "
+        "backbone={dinov2-small.safetensors} count=3584 cache={cache} out={out}",
+        tiny="count=16",
+    ),
+    *_close_ups("face68-open", "close-ups.toml"),
+    Step(
+        "300w-photos.npy",
+        _CLOSE_UPS + "photos:import_photos model={face68-cascade.facepin} data={300w} out={out}",
+    ),
+    _vary("300w-variants.npy", "300w-photos.npy", each=4),
+    *_close_ups(
+        "face68",
+        "face68-close-ups.toml",
+        labelled="labelled={300w-variants.npy}",
+        start="start={face68-open-networks.facepin}",
     ),
     # The detector.
     Step(

@@ -30,14 +30,26 @@ class Wig(NamedTuple):
 
 
 class Occluders:
-    """`scenes` are photos of anything. `hands` are photos of hands on a plain, pale wall."""
+    """`scenes` are photos of anything. `hands` are photos of hands on a plain, pale wall.
+
+    With `aims`, hands and objects are put over those landmarks, and hair and collars are rare.
+    """
 
     def __init__(
-        self, side: int, scenes: Sequence[Path], hands: Sequence[Path], wigs: Sequence[Wig]
-    ) -> None:
-        self._side, self._wigs = side, list(wigs)
+        self, side: int, scenes: Sequence[Path], hands: Sequence[Path], wigs: Sequence[Wig],
+        aims: slice | None = None,
+    ) -> None:  # fmt: skip
+        self._side, self._wigs, self._aims = side, list(wigs), aims or slice(None)
         shares = {self._hand: 24, self._glasses: 20, self._mask: 6, self._strands: 10}
         shares |= {self._wig: 20 if wigs else 0, self._hat: 4, self._collar: 8, self._object: 8}
+        if aims:
+            shares |= {
+                self._glasses: 28,
+                self._mask: 10,
+                self._strands: 5,
+                self._collar: 2,
+                self._object: 22,
+            }
         self._kinds, self._shares = [*shares], np.divide([*shares.values()], sum(shares.values()))
         self._scenes = [_reduced(read_image(path).pixels) for path in scenes]
         self._hands = [_cut_out(read_image(path, colour=True).pixels) for path in hands]
@@ -63,8 +75,12 @@ class Occluders:
         hand = self._hands[rng.integers(len(self._hands))]
         size = abs(_down(points)) * rng.uniform(3.8, 6) / len(hand)
         turn = size * np.exp(1j * rng.normal(0, 0.8))
-        target = rng.choice(points) + _down(points) * complex(*rng.normal((0.35, 0), 0.3))
-        if rng.random() < 0.45:  # The hand props up the chin or a cheek.
+        target = rng.choice(points[self._aims]) + _down(points) * complex(
+            *rng.normal((0.35, 0), 0.3)
+        )
+        if rng.random() < (
+            0.15 if self._aims.start else 0.45
+        ):  # The hand props up the chin or a cheek.
             jaw = rng.choice(points[2:15])
             target = jaw + (jaw - points[30]) * rng.uniform(0, 0.4) + 0.2 * _down(points)
         shift = target - turn * len(hand) * (0.5 + 0.5j)
@@ -161,7 +177,10 @@ class Occluders:
         axis = _down(points) * np.exp(2j * np.pi * rng.random())
         length, width = rng.uniform((0.4, 0.12), (1.3, 0.6))
         return self._blob(
-            rng, rng.choice(points) + 0.6 * length * axis, axis * length, 1j * axis * width
+            rng,
+            rng.choice(points[self._aims]) + 0.6 * length * axis,
+            axis * length,
+            1j * axis * width,
         )
 
     def _blob(self, rng: Rng, centre: complex, first_axis: complex, second_axis: complex) -> Layer:

@@ -1,0 +1,100 @@
+"""Calibrates a close-up model's covers and its score, on faces that its networks never saw."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from tqdm import tqdm
+
+from facepin import Aligner
+from facepin.engine.close_ups import EYE, MOUTH, PartOutputs
+from facepin.geometry import Array, as_complex, tight_box
+from facepin.model.arrays import Model
+from facepin.model.file import read_model, write_model
+from facepin.schemes import IBUG68
+from facepin_trainer.bundled.close_ups.corpus import Corpus
+from facepin_trainer.config import read_settings
+from facepin_trainer.datasets import read_dataset
+from facepin_trainer.evaluation.evaluate import evaluate
+from facepin_trainer.settings import Settings
+from facepin_trainer.training.confidence import error_limits
+from facepin_trainer.training.logistic import fit_logistic
+from facepin_trainer.training.run import with_errors
+
+_BOX_JITTER = 0.06  # In sides of the box.
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    stages: list[int]
+    """The cascade's stages that stay. Dropping the others pays for the close-ups' time."""
+    error_gain: float
+    """Errors against the teachers are multiplied by this. The teachers share some of the model's
+    mistakes, so they find smaller errors than people's labels would."""
+    cover_odds: tuple[float, float]
+    """Added to the logits that an eye, and that the mouth, is covered. Real covers are harder to
+    recognise than the synthetic ones, which make up most of the covers in this calibration."""
+
+
+def calibrate(
+    model: Path, photos: Path, variants: Path, covers: Path, config: Path, out: Path,
+    labelled: Path | None = None,
+) -> None:  # fmt: skip
+    recipe = Recipe.model_validate(read_settings(config))
+    corpus, fitted = Corpus(photos, variants, covers, labelled), read_model(model)
+    fitted = replace(
+        fitted, stages=tuple(stage for at, stage in enumerate(fitted.stages) if at in recipe.stages)
+    )
+    faces = np.flatnonzero(corpus.is_held_out & (corpus.column("score") > 0.3))
+    # Where there is a mesh, the truth is the mean of the two teachers.
+    truth, mesh_points = corpus.column("landmarks")[faces], corpus.column("mesh_points")[faces]
+    truth = np.where(np.isnan(mesh_points), truth, (truth + mesh_points) / 2)
+    truth[corpus.is_labelled[faces]] = mesh_points[corpus.is_labelled[faces]]
+
+    features, _ = _observe(fitted, corpus, faces, truth)
+    weights, hidden = np.zeros((3, features.shape[2] + 1), np.float32), corpus.hidden[faces]
+    for row, parts, first in ((0, [0, 1], EYE), (1, [2], MOUTH)):
+        # Only the part's own features count, so that a poor fit is not taken for a cover.
+        columns, is_known = [first, first + 1], ~np.isnan(hidden[:, parts])
+        rows = features[:, parts][is_known][:, columns]
+        weights[row, [*columns, -1]] = fit_logistic(rows, hidden[:, parts][is_known])
+    weights[:2, -1] += recipe.cover_odds
+
+    # The covers decide how far the close-ups' points are used, so the errors are measured now.
+    features, landmarks = _observe(
+        replace(fitted, close_up_calibration=weights), corpus, faces, truth
+    )
+    errors = np.linalg.norm(landmarks - truth, axis=2).mean(axis=1)
+    is_good = recipe.error_gain * errors < error_limits(truth, IBUG68, Settings().good_error)
+    judged = corpus.is_labelled[faces] if labelled else np.ones(len(faces), bool)
+    weights[2] = fit_logistic(features[judged, 3], is_good[judged], ridge=0.5)
+    card = fitted.card.model_copy(update={"settings": recipe.model_dump(mode="json")})
+    write_model(replace(fitted, card=card, close_up_calibration=weights), out)
+
+
+def measure(model: Path, test: Path, out: Path) -> None:
+    """Puts the finished model's errors on `test` in its card, in place of its cascade's."""
+    finished = read_model(model)
+    finished = replace(finished, card=finished.card.model_copy(update={"errors": {}}))
+    (result,) = evaluate([Aligner(finished, commercial_only=False)], read_dataset([test])).results
+    write_model(with_errors(finished, "test", result.summaries), out)
+
+
+def _observe(model: Model, corpus: Corpus, faces: Array, truth: Array) -> tuple[Array, Array]:
+    """Fits each face from a box like a detector's. Returns the features and the landmarks."""
+    aligner, rng = Aligner(model, commercial_only=False), np.random.default_rng(0)
+    centres, sides = tight_box(as_complex(truth))
+    centres = centres + sides * (rng.normal(0, _BOX_JITTER, (len(faces), 2)) @ (1, 1j))
+    halves = sides * np.exp(rng.normal(0, _BOX_JITTER, len(faces))) * (0.5 + 0.5j)
+    boxes = (
+        np.column_stack([centres - halves, centres + halves]).astype(np.complex64).view(np.float32)
+    )
+    features, landmarks = [], []
+    for index in tqdm(range(len(faces)), "calibrating", mininterval=10):
+        fits = aligner.fit(corpus.pictures(faces[[index]])[0], boxes[index])
+        assert isinstance(fits.outputs, PartOutputs)
+        features.append(fits.outputs.features[0])
+        landmarks.append(fits.landmarks[0])
+    return np.array(features), np.array(landmarks)

@@ -1,0 +1,66 @@
+"""DINOv2, a pretrained image backbone, whose frozen features the rebuild's teachers learn from."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn import functional
+
+from facepin.geometry import Floats, Pixels
+from facepin_trainer.training.network.optimise import DEVICE
+
+PATCH = 14
+"""The side of the square of pixels that one token stands for."""
+_HEAD_WIDTH = 64
+_MEAN, _DEVIATION = 114, 58  # These describe the pixels that DINOv2 was trained on.
+
+
+class Backbone:
+    """DINOv2, for views of `grid` x `grid` patches. `blocks` leaves out the later blocks.
+
+    `path` holds the weights that Meta publishes as model.safetensors.
+    """
+
+    def __init__(self, path: Path, grid: int, blocks: int | None = None) -> None:
+        self._weights, self._grid = load_file(path, DEVICE), grid
+        positions = self._weights["embeddings.position_embeddings"][0]
+        square = positions[1:].T.unflatten(1, (round(len(positions[1:]) ** 0.5), -1))
+        self._positions = functional.interpolate(square[None], (grid, grid), mode="bicubic")
+        self._class_token = self._weights["embeddings.cls_token"] + positions[0]
+        self._blocks = blocks or sum(name.endswith("norm1.bias") for name in self._weights)
+
+    @torch.inference_mode()  # type: ignore[untyped-decorator]
+    def tokens(self, views: Pixels) -> tuple[Floats, Floats]:
+        """For RGB views, the class tokens and the patches', (views, grid, grid, features)."""
+        pixels = torch.from_numpy(views).to(DEVICE).permute(0, 3, 1, 2).float()
+        embedding = self._parameters("embeddings.patch_embeddings.projection")
+        patches = functional.conv2d((pixels - _MEAN) / _DEVIATION, *embedding, stride=PATCH)
+        patches = (patches + self._positions).flatten(2).mT
+        tokens = torch.cat([self._class_token.expand(len(views), -1, -1), patches], 1)
+        for block in range(self._blocks):
+            tokens = self._block(tokens, f"encoder.layer.{block}.")
+        found = np.asarray(self._normalised(tokens, "layernorm").cpu())
+        return found[:, 0], found[:, 1:].reshape(len(views), self._grid, self._grid, -1)
+
+    def _block(self, tokens: Tensor, prefix: str) -> Tensor:
+        def linear(values: Tensor, name: str) -> Tensor:
+            return functional.linear(values, *self._parameters(prefix + name))
+
+        inputs = self._normalised(tokens, prefix + "norm1")
+        heads = (
+            linear(inputs, f"attention.attention.{name}").unflatten(2, (-1, _HEAD_WIDTH))
+            for name in ("query", "key", "value")
+        )
+        mixed = functional.scaled_dot_product_attention(*(part.transpose(1, 2) for part in heads))
+        change = linear(mixed.transpose(1, 2).flatten(2), "attention.output.dense")
+        tokens = tokens + change * self._weights[prefix + "layer_scale1.lambda1"]
+        hidden = functional.gelu(linear(self._normalised(tokens, prefix + "norm2"), "mlp.fc1"))
+        return tokens + linear(hidden, "mlp.fc2") * self._weights[prefix + "layer_scale2.lambda1"]
+
+    def _normalised(self, tokens: Tensor, name: str) -> Tensor:
+        return functional.layer_norm(tokens, tokens.shape[2:], *self._parameters(name), eps=1e-6)
+
+    def _parameters(self, name: str) -> tuple[Tensor, Tensor]:
+        return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
