@@ -33,6 +33,8 @@ ACCURACY = {
     "derived": derived.accuracy,
     "smoothing": smoothing.jitter_and_lag,
     "training": training.own_data,
+    "fine-tuning": training.fine_tuning,
+    "bare-photos": training.bare_photos,
 }
 TIMING = {
     "speed": faces.speed,
@@ -60,13 +62,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--mediapipe", type=folder, metavar="PYTHON", help="a Python that has the label extra")
     add("--labels", type=folder, help="the output of `facepin-trainer label` for FairFace")
     add("--own", type=folder, nargs="+", default=[], help="folders with a train and a test part")
+    add("--yolo", type=folder, nargs="+", default=[], help="YOLO pose sets, for bare-photos")
     add("--validation", action="store_true", help="use validation data instead of the test sets")
     add("--most", type=int, metavar="N", help="a trial run, on N images of each set")
     add("--out", type=Path, default="benchmark-results", help="the folder to save the tables in")
     args = parser.parse_intermixed_args()
     if unknown := set(args.tables) - set(GROUPS | TABLES):
         parser.error(f"no table {min(unknown)}: choose from {', '.join(GROUPS | TABLES)}")
-    for path in filter(None, (args.data, args.mediapipe, args.labels, *args.own)):
+    for path in filter(None, (args.data, args.mediapipe, args.labels, *args.own, *args.yolo)):
         if not path.exists():
             parser.error(f"{path} does not exist")
     return args
@@ -75,7 +78,9 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     mediapipe = args.mediapipe and Interpreter(args.mediapipe)
-    run = RunOptions(args.data, args.validation, args.most, mediapipe, args.labels, args.own)
+    run = RunOptions(
+        args.data, args.validation, args.most, mediapipe, args.labels, args.own, args.yolo
+    )
     names = [name for word in args.tables or TABLES for name in GROUPS.get(word, [word])]
     args.out.mkdir(parents=True, exist_ok=True)
     machine, failed = describe_machine(run), []

@@ -43,6 +43,7 @@ class RunOptions:
     mediapipe: Interpreter | None = None
     labels: Path | None = None
     own: list[Path] = field(default_factory=list)
+    yolo: list[Path] = field(default_factory=list)
 
     @property
     def rounds(self) -> int:

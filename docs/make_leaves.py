@@ -21,8 +21,7 @@ def draw_leaf(rng):
     paper = rng.uniform(190, 235) + rng.normal(0, 9, (6, 8, 1)) + rng.normal(0, 5, 3)
     picture = cv2.resize(paper, (WIDTH, HEIGHT)).clip(0, 255).astype(np.uint8)
     corners = points[1:]
-    notches = 0.8 * (corners + np.roll(corners, -1)) / 2 + 0.2 * corners.mean()
-    outline = np.column_stack([corners, notches]).ravel()
+    outline = np.column_stack([corners, notches_of(corners)]).ravel()
     green = rng.uniform((30, 100, 40), (70, 160, 110))
     cv2.fillPoly(picture, [fixed_point(outline)], green.tolist(), cv2.LINE_AA, 4)
     veins = [points[[0, 1, 5]], *(points[[1, tooth]] for tooth in (2, 3, 4, 6, 7))]
@@ -32,15 +31,22 @@ def draw_leaf(rng):
     return grainy, np.column_stack([points.real, points.imag])
 
 
+def notches_of(corners):
+    return 0.8 * (corners + np.roll(corners, -1)) / 2 + 0.2 * corners.mean()
+
+
 def fixed_point(points):
     return np.rint(16 * np.column_stack([points.real, points.imag])).astype(np.int32)
 
 
-def write_leaves(folder, count, rng, *, labelled):
+def write_leaves(folder, count, rng, *, labelled, notches=False):
     folder.mkdir(parents=True, exist_ok=True)
     lines = []
     for number in range(1, count + 1):
         picture, points = draw_leaf(rng)
+        if notches:
+            points = notches_of(points[1:] @ (1, 1j))
+            points = np.column_stack([points.real, points.imag])
         name = f"{folder.name}{number:03d}.jpg"
         (folder / name).write_bytes(cv2.imencode(".jpg", picture)[1].tobytes())
         lines += [f"LM={len(points)}", *(f"{x:.2f} {HEIGHT - y:.2f}" for x, y in points)]
@@ -57,4 +63,5 @@ if __name__ == "__main__":
     write_leaves(folder / "train", 50, rng, labelled=True)
     write_leaves(folder / "test", 20, rng, labelled=True)
     write_leaves(folder / "new", 100, rng, labelled=False)
-    print(f"Drew 50 leaves to train on, 20 to test on and 100 without labels in {folder}")
+    write_leaves(folder / "notches", 16, rng, labelled=True, notches=True)
+    print(f"Drew the leaves of the tutorial in {folder}")

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 from facepin.engine import transforms
 from facepin.engine.cascade import Cascade, Fit
 from facepin.engine.close_ups import OUTPUT_NAMES, CloseUps
+from facepin.engine.correction import Corrector
 from facepin.engine.retries import Retrier
 from facepin.engine.transforms import TRANSFORM_SIZE, fill_from_boxes
 from facepin.errors import BoxError, OptionError
-from facepin.geometry import Array, Floats, Pixels, checked_image
+from facepin.geometry import Array, Floats, Pixels, as_complex, box_around, checked_image
 from facepin.model.arrays import Model
 from facepin.model.bundled import DEFAULT_MODEL, find_model
 from facepin.model.card import require_terms
@@ -23,6 +24,8 @@ from facepin.model.file import read_model
 from facepin.schemes import OUTLINE_TEMPLATE, HasScheme, Scheme, outline_of
 
 Effort = Literal["auto", "best"]
+# Two fits in a photo show one object if their centres are closer than this, in their larger radius.
+_SAME_OBJECT_DISTANCE = 0.5
 
 
 class _NamedOutputs:
@@ -84,6 +87,8 @@ class Fits(_NamedOutputs):
     landmarks: Floats
     scores: Floats | None
     outputs: Mapping[str, Array] = field(default_factory=dict)
+    base: "Fits | None" = None
+    """From a fine-tuned model: the fits before its corrections, with their own points."""
 
     def faces(self) -> list[Face]:
         faces = []
@@ -104,13 +109,13 @@ class Fits(_NamedOutputs):
 
     def _combine(self, function: Callable[..., Array], *others: "Fits") -> "Fits":
         fits = self, *others
+        bases = [each.base for each in others if each.base]
         return Fits(
             function(*(each.boxes for each in fits)),
             function(*(each.landmarks for each in fits)),
             None if self.scores is None else function(*(each.scores for each in fits)),
-            outputs={
-                name: function(*(each.outputs[name] for each in fits)) for name in self.outputs
-            },
+            {name: function(*(each.outputs[name] for each in fits)) for name in self.outputs},
+            self.base and self.base._combine(function, *bases),
         )
 
 
@@ -136,16 +141,25 @@ class Aligner(HasScheme):
             self.name, self.size_bytes = path.stem, path.stat().st_size
         self.card, self.scheme = self.model.card, self.model.scheme
         require_terms(self.card, self.name, commercial_only)
-        self._cascade, retries = Cascade(self.model), self.model.retries
-        self._retrier = Retrier(self._cascade, retries) if retries else None
+        self._cascade, retries = Cascade(self.model.base), self.model.retries
+        self._retrier, self._finder = (
+            Retrier(self._cascade, rules) if rules else None
+            for rules in (retries, self.model.photo_search)
+        )
+        self._correctors = [Corrector(correction) for correction in self.model.corrections]
         has_close_ups = self.model.close_up_calibration is not None
-        self._close_ups = CloseUps(self.model) if has_close_ups else None
+        self._close_ups = CloseUps(self.model.base) if has_close_ups else None
         self.version = self.model.checksum[:12]
         """The first 12 digits of the file's checksum; empty for a model that is not from a file."""
         self.output_names = frozenset([*self.model.output_names, *OUTPUT_NAMES * has_close_ups])
         """What `align` can give as `outputs`."""
         self.searches_box = bool(retries and retries.searches_box)
         """Whether the model searches each box for its object."""
+        self.needs_boxes = not (self.card.whole_image or self.card.finds)
+        """Whether the caller or a face detector must say where the objects are."""
+        refines = any(correction.stages for correction in self.model.corrections)
+        self.reads_whole_image = self.searches_box or self.card.two_sided or refines
+        """Whether even a first fit may read pixels outside its `windows`."""
 
     def __getstate__(self) -> bytes:
         # The engine lays out its weights for this CPU, so only the model itself may travel. It goes
@@ -173,7 +187,7 @@ class Aligner(HasScheme):
 
         Args:
             image: uint8, HxW grey or HxWx3 RGB.
-            boxes: x1, y1, x2, y2 for each face. A whole-image model needs none.
+            boxes: x1, y1, x2, y2 for each face. A model that finds its own objects needs none.
             previous: (faces, points, 2), earlier landmarks that place the faces instead, at any
                 angle. Boxes given with them are only passed on to the result.
             five_points: (faces, 5, 2), a detector's eyes, nose and mouth corners, used likewise.
@@ -209,11 +223,59 @@ class Aligner(HasScheme):
         if effort not in ("auto", "best"):
             raise OptionError("effort must be 'auto' or 'best'")
         pixels = checked_image(image)
-        placed, corners = self._place(pixels, boxes, previous, five_points)
+        names: Collection[str] = ()
+        if outputs or point_scores or pupils:
+            names = {*outputs, *["point_scores"] * point_scores, *["pupils"] * pupils}
+            for name in names - self.output_names:
+                raise OptionError(f"the model {self.name} has no {name.replace('_', ' ')}")
+        if more_pixels and self.reads_whole_image:
+            pixels, more_pixels = checked_image(more_pixels()), None
+        best = effort == "best"
+        fits = self._fit_one_side(pixels, boxes, previous, five_points, best, names, more_pixels)
+        if self.card.two_sided:
+            fits = fits.join(self._fit_other_side(pixels, boxes, previous, best, names))
+        if self._finder and boxes is None and previous is None and five_points is None:
+            return fits.take(_distinct(fits)[: 1 if self.card.finds == "one" else None])
+        if self.card.two_sided and fits.scores is not None:
+            by_side = fits.scores.reshape(2, -1)
+            count = by_side.shape[1]
+            fits = fits.take((np.arange(count) + count * by_side.argmax(axis=0)).tolist())
+        return fits
 
-        retrier, best = self._retrier, effort == "best"
-        if retrier and self.searches_box and previous is None and len(placed):
-            pixels = checked_image(more_pixels()) if more_pixels else pixels
+    def _fit_other_side(
+        self, image: Pixels, boxes: ArrayLike | None, previous: ArrayLike | None, best: bool,
+        names: Collection[str],
+    ) -> Fits:  # fmt: skip
+        """Fits the mirror image, and mirrors the results back."""
+        last = np.float32(image.shape[1] - 1)
+
+        def mirrored_points(points: Floats) -> Floats:
+            return np.stack([last - points[..., 0], points[..., 1]], axis=-1)
+
+        def mirrored_boxes(corners: Floats) -> Floats:
+            return box_around(mirrored_points(corners.reshape(-1, 2, 2)))
+
+        if boxes is not None:
+            boxes = mirrored_boxes(_as_rows(boxes, "boxes", (4,)))
+        if previous is not None:
+            shape = len(self.card.point_names), 2
+            previous = mirrored_points(_as_rows(previous, "previous", shape))
+        fits = self._fit_one_side(image[:, ::-1].copy(), boxes, previous, None, best, names, None)
+        for each in filter(None, (fits, fits.base)):
+            each.boxes, each.landmarks = mirrored_boxes(each.boxes), mirrored_points(each.landmarks)
+        return fits
+
+    def _fit_one_side(
+        self, pixels: Pixels, boxes: ArrayLike | None, previous: ArrayLike | None,
+        five_points: ArrayLike | None, best: bool, names: Collection[str],
+        more_pixels: Callable[[], Pixels] | None,
+    ) -> Fits:  # fmt: skip
+        placed, corners = self._place(pixels, boxes, previous, five_points)
+        retrier = self._retrier
+        if self._finder and boxes is None and previous is None and five_points is None:
+            fit = self._finder.search_photo(pixels, placed[0])
+            corners = box_around(fit.landmarks)
+        elif retrier and self.searches_box and previous is None and len(placed):
             found = [retrier.search(pixels, row, best) for row in placed]
             fit = Fit(*map(np.concatenate, zip(*found, strict=True)))
         else:
@@ -222,15 +284,20 @@ class Aligner(HasScheme):
                 pixels = checked_image(more_pixels()) if more_pixels else pixels
                 retrier.improve(pixels, fit, doubtful, best)
         fits = Fits(corners, fit.landmarks, fit.scores if self.model.confidence_head else None)
-        names: Collection[str] = ()
-        if outputs or point_scores or pupils:
-            names = {*outputs, *["point_scores"] * point_scores, *["pupils"] * pupils}
-            for name in names - self.output_names:
-                raise OptionError(f"the model {self.name} has no {name.replace('_', ' ')}")
+        if names:
             fits.outputs = self._cascade.read_outputs(pixels, fit, names)
         if self._close_ups:
             fits.outputs = self._close_ups.refine(pixels, fit, fits.outputs, "pupils" in names)
-        return fits
+        return self._corrected(pixels, fits) if self._correctors else fits
+
+    def _corrected(self, image: Pixels, base: Fits) -> Fits:
+        landmarks, outputs = base.landmarks, dict(base.outputs)
+        for corrector in self._correctors:
+            landmarks = corrector.correct(image, landmarks)
+            if "point_scores" in outputs:
+                scores = outputs["point_scores"] @ corrector.correction.follows.T
+                outputs["point_scores"] = scores.clip(0, 1)
+        return Fits(base.boxes.copy(), landmarks, base.scores, outputs, base)
 
     def stage_shapes(self, image: Pixels, boxes: ArrayLike | None = None) -> Floats:
         """(faces, stages + 1, points, 2): a first fit's start, then its shape after each stage."""
@@ -278,7 +345,7 @@ class Aligner(HasScheme):
         height, width, _ = image.shape
         if previous is None and five_points is None:
             if boxes is None:
-                if not self.card.whole_image:
+                if self.needs_boxes:
                     raise BoxError(f"the model {self.name} needs a box for each face")
                 boxes = whole_image_box(width, height)
             corners = _as_rows(boxes, "boxes", (4,))
@@ -286,7 +353,7 @@ class Aligner(HasScheme):
         packed = self._cascade.packed
         with np.errstate(all="ignore"):
             if previous is None:
-                if not self.has_face_scheme:
+                if not self.model.base.has_face_scheme:
                     raise OptionError(
                         f"the model {self.name} lacks the points that five_points names"
                     )
@@ -294,13 +361,15 @@ class Aligner(HasScheme):
                 shapes = outline_of(_as_rows(five_points, name, (5, 2)))
             elif five_points is not None:
                 raise OptionError("give previous or five_points, not both")
-            elif len(packed.mean_shape) == 1:
+            elif len(self.card.point_names) == 1:
                 raise OptionError(
                     f"the model {self.name} has one point, which gives previous no size"
                 )
             else:
                 name, template = "previous", packed.mean_shape
-                shapes = _as_rows(previous, name, template.shape)
+                shapes = _as_rows(previous, name, (len(self.card.point_names), 2))
+                for corrector in reversed(self._correctors):
+                    shapes = corrector.invert(shapes)
         placed, corners = transforms.from_points(template, packed.tight_box, packed.reach, shapes)
         self._from_boxes(corners, width, height, f"the box around {name}")
         if boxes is not None:
@@ -323,6 +392,18 @@ class Aligner(HasScheme):
 
 def whole_image_box(width: int, height: int) -> tuple[float, float, float, float]:
     return -0.5, -0.5, width - 0.5, height - 0.5
+
+
+def _distinct(fits: Fits) -> list[int]:
+    """The indices of the fits in order of score, without those that lie on a better one."""
+    points = as_complex(fits.landmarks)
+    centres = points.mean(axis=1)
+    limits = _SAME_OBJECT_DISTANCE * points.std(axis=1)
+    kept: list[int] = []
+    for index in np.argsort(-np.asarray(fits.scores)).tolist():
+        if (abs(centres[kept] - centres[index]) > np.maximum(limits[kept], limits[index])).all():
+            kept.append(index)
+    return kept
 
 
 def _as_rows(values: ArrayLike | None, name: str, row: tuple[int, ...]) -> Floats:

@@ -310,7 +310,7 @@ class shape_predictor:
             [landmarks] = self._aligner.fit(image, _edges(box), five_points=five_points).landmarks
         except BoxError:
             low, high = np.reshape(_edges(box), (2, 2))
-            landmarks = (low + high) / 2 + self._aligner.model.mean_shape * (high - low)
+            landmarks = (low + high) / 2 + self._aligner.model.output_mean * (high - low)
         parts = [point(_round(x), _round(y)) for x, y in landmarks.tolist()]
         return full_object_detection(box, parts)
 

@@ -36,8 +36,9 @@ def trained(folder, points, *flags):
 
 @pytest.fixture(scope="module")
 def badge(tmp_path_factory):
-    """A model of an object that lies below a face."""
-    return trained(tmp_path_factory.mktemp("badge"), landmarks()[FIVE] + (0, 130))
+    """A model of an object that lies below a face, which cannot search a photo itself."""
+    points = landmarks()[FIVE] + (0, 130)
+    return trained(tmp_path_factory.mktemp("badge"), points, "--no-search-photos")
 
 
 @pytest.mark.parametrize(

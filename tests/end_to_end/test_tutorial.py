@@ -7,6 +7,7 @@ import shutil
 from numpy.testing import assert_allclose
 
 from facepin.http.settings import ServiceSettings
+from facepin.model.file import read_model
 from facepin_trainer.datasets import read_dataset
 from manual import blocks, needs, shell
 from servers import running_server
@@ -23,7 +24,7 @@ def run(command):
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "docs", "docs")
-    draw, check, train, evaluate, predict, serve, post = blocks(TUTORIAL, "sh")
+    draw, check, train, evaluate, predict, serve, post, fine_tune = blocks(TUTORIAL, "sh")
 
     run(draw)
     assert run(check).startswith(blocks(TUTORIAL, "text")[0])
@@ -43,3 +44,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
     with running_server(*flags) as server:
         (face,) = json.loads(run(post.replace(usual_url, server.url)))["faces"]
     assert_allclose(face["landmarks"], predicted[0].points, atol=0.02)
+
+    run(fine_tune)
+    card = read_model(tmp_path / "leaves/notches.facepin").card
+    assert len(card.point_names) == 7 and card.errors["validation"]["diagonal %"] < 1.5

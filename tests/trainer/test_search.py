@@ -6,14 +6,21 @@ import cv2
 import numpy as np
 import pytest
 
-from facepin import Aligner, Tracker, read_image
+from facepin import Aligner, Tracker, find_faces, read_image
+from facepin.errors import ModelError
 from facepin.io.pts import format_pts
-from facepin_trainer.datasets import ReadOptions, read_dataset
+from facepin.pipeline.options import AlignOptions
+from facepin.pipeline.pipeline import Pipeline
+from facepin_trainer.checks.checking import check
+from facepin_trainer.checks.sides import is_two_sided
+from facepin_trainer.datasets import Dataset, ReadOptions, read_dataset
+from facepin_trainer.export import export
 from facepin_trainer.training.presets import settings_for
 from facepin_trainer.training.run import train
 from facepin_trainer.training.search import needs_search
 from facepin_trainer.training.sources import TrainingSources
-from toy_data import HEIGHT, WIDTH, draw_leaves, trainer
+from facepin_trainer.training.verdict import verdict_on
+from toy_data import HEIGHT, WIDTH, dataset_of, draw_leaves, trainer, varied
 
 SMALL = {"stages": 5, "trees": 48, "views": 12, "resolution": 64, "judge_trees": 96}
 FLAGS = ["--stages", 2, "--trees", 24, "--views", 4, "--resolution", 48, "--judge-trees", 8]
@@ -80,6 +87,83 @@ def test_a_tracker_finds_the_object_again_after_it_jumps(aligner, unseen):
         for _ in range(2):
             (found,) = tracker.update(read_image(sample.image).pixels)
             assert error(found.landmarks, sample) < 0.05
+
+
+def test_both_sides_are_noticed_and_a_few_mirrored_labels_remain_a_warning():
+    shapes = varied(np.array([[0, 0], [170, 0], [0, 100], [40, 30]]), 30)
+
+    def with_mirrored(count, shapes=shapes):
+        return dataset_of(np.concatenate([shapes[:count] * (-1, 1), shapes[count:]]))
+
+    for count in (10, 15):
+        assert is_two_sided(with_mirrored(count))
+        assert [finding.severity for finding in check(with_mirrored(count))] == ["note"]
+    assert not is_two_sided(with_mirrored(2))
+    assert [finding.severity for finding in check(with_mirrored(2))] == ["warning"] * 2
+    symmetric = varied(np.array([[0, -90], [-40, 0], [40, 0], [0, 60]]), 30)
+    assert not is_two_sided(with_mirrored(10, symmetric)), "left and right are swapped"
+
+
+@pytest.fixture(scope="module")
+def pairs(tmp_path_factory):
+    """A model of photos with two leaves, one of them flipped, and five unseen photos."""
+    folder = tmp_path_factory.mktemp("pairs")
+    singles, samples = plates(folder, 60, 0, strewn=False).samples, []
+    rng = np.random.default_rng(0)
+    for first, second in zip(singles[::2], singles[1::2], strict=True):
+        left, right = (cv2.imread(str(each.image)) for each in (first, second))
+        shift = rng.integers(-60, 60)
+        cv2.imwrite(str(first.image), np.roll(np.hstack([left, right[:, ::-1]]), shift, axis=0))
+        for points in (first.points, second.points * (-1, 1) + (639, 0)):
+            moved = np.float32(points + np.array([0, shift]))
+            samples.append(replace(first, points=moved, size=(640, 240)))
+    dataset = Dataset(samples[:50], list("abcdefgh"))
+    settings = settings_for("ert", dataset, SMALL | {"point_judge_trees": 1})
+    train(TrainingSources(dataset), settings, folder / "pairs.facepin")
+    return Aligner(folder / "pairs.facepin"), samples[50:]
+
+
+def test_a_model_from_boxes_finds_several_objects_of_either_side_in_a_bare_photo(pairs):
+    aligner, samples = pairs
+    assert (aligner.card.finds, aligner.card.two_sided) == ("several", True)
+    for both in zip(samples[::2], samples[1::2], strict=True):
+        image = read_image(both[0].image).pixels
+        large = cv2.resize(image, None, fx=4, fy=4)
+        bare = aligner.align(image, point_scores=True)
+        answers = [
+            [face.landmarks for face in bare],
+            [(face.landmarks - 1.5) / 4 for face in aligner.align(large)],
+            aligner.fit(image, [each.box_or_bounds() for each in both]).landmarks,
+            aligner.fit(image, previous=[each.points + 2 for each in both]).landmarks,
+        ]
+        for found in answers:
+            in_order = sorted(found, key=lambda points: points[0, 0])
+            assert max(error(*pair) for pair in zip(in_order, both, strict=True)) < 0.05
+        assert np.mean([face.point_scores for face in bare]) > 0.5
+    for size in ((240, 640), (1, 1), (2, 9000)):
+        assert aligner.align(np.full(size, 200, np.uint8), point_scores=True) == []
+
+
+def test_the_pipeline_and_the_tracker_let_such_a_model_search(pairs):
+    aligner, samples = pairs
+    image = read_image(samples[0].image).pixels
+    assert len(find_faces(image, model=aligner)) == len(Tracker(aligner).update(image)) == 2
+    limited = Pipeline([aligner], max_boxes=1).align(image, AlignOptions())
+    assert len(limited["faces"]) == 1 and limited["truncated"]
+    with pytest.raises(ModelError, match="two-sided"):
+        export(aligner)
+
+
+def test_the_verdict_names_a_point_that_failed_although_the_mean_is_good(aligner, strewn):
+    rng = np.random.default_rng(0)
+    samples = [replace(sample, points=sample.points.copy()) for sample in strewn.samples[:8]]
+    dataset = replace(strewn, samples=samples)
+    assert "Verdict: good" in verdict_on(aligner.model, dataset, dataset).text
+    for sample in samples:
+        sample.points[0] += rng.choice([-15, 15], 2)
+    text = verdict_on(aligner.model, dataset, dataset).text
+    assert "Verdict: fair" in text and "These points failed: 0 (" in text
+    assert "loosely defined" in text
 
 
 def test_the_verdict_is_poor_without_the_search_and_says_what_to_try(strewn, tmp_path, capsys):

@@ -64,7 +64,7 @@ def error_by_stage(path, unseen):
 @pytest.mark.parametrize(
     "flags",
     [
-        *(["--preset", preset] for preset in PRESETS if preset != "network"),
+        *(["--preset", preset] for preset in PRESETS if preset not in ("network", "fine-tune")),
         ["--preset", "ert-paper", "--averaged-trees", 5, "--shrinkage", 1],
         ["--preset", "lbf-paper", "--ridge-passes", 0],
         ["--starts", 3, "--start-stages", 2],
@@ -145,7 +145,7 @@ def test_an_interrupted_run_resumes_and_ends_with_the_same_model(
     leaves, tmp_path, capsys, monkeypatch
 ):
     train(capsys, leaves, tmp_path / "whole")
-    out, train_stage = tmp_path / "resumed.facepin", loop._train_stage
+    out, train_stage = tmp_path / "resumed.facepin", loop.train_stage
     write_model(random_model(8), out)
     older = out.read_bytes()
 
@@ -155,10 +155,12 @@ def test_an_interrupted_run_resumes_and_ends_with_the_same_model(
         return train_stage(model, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop, "_train_stage", interrupted)
+        patch.setattr(loop, "train_stage", interrupted)
         assert trainer(capsys, "train", leaves, "--out", out, *SMALL)[0] == 130
     assert out.read_bytes() == older
-    assert "Resuming" not in train(capsys, leaves, out, "--seed", 1)
+    assert "Starting again, because --seed (was 0) changed" in train(
+        capsys, leaves, out, "--seed", 1
+    )
     assert "Resuming after stage 2" in train(capsys, leaves, out)
     assert out.read_bytes() == (tmp_path / "whole").read_bytes()
 

@@ -53,6 +53,8 @@ class Settings(BaseModel):
     """Groups of probes in a stage, each for one landmark; 0 is one for every landmark."""
     local_probes: bool = True
     """A group's probes lie around its own landmark, rather than around random ones."""
+    between_probes: Share = 0.0
+    """The share of groups that lie on the way to another landmark. Few landmarks need this."""
     first_radius: Radius = 0.26
     """How far probes lie from their landmark in the first stage."""
     last_radius: Radius = 0.06
@@ -114,6 +116,10 @@ class Settings(BaseModel):
 
     search: bool = False
     """Search the box or image for the object. On by default if its place or angle varies much."""
+    search_photos: bool = False
+    """Also find the object in photos without boxes. On by default for boxed data, except faces."""
+    two_sided: bool = False
+    """Learn one side of the object, and look for both. On by default if the labels show both."""
     good_error: float = Field(0.035, gt=0, le=1)
     """The score is the probability of a mean error under this share of the shape's diagonal."""
     judge_trees: int = Field(68, ge=1, le=5000)

@@ -43,6 +43,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _as_text(facts: dict[str, Any], is_detector: bool) -> str:
     needs_boxes = "no, it fits the whole image" if facts["whole_image"] else "yes"
+    if facts["finds"]:
+        needs_boxes = f"no, it searches a photo for {facts['finds']}"
     errors = [
         f"{data_set}: " + ", ".join(f"{measure}={value:g}" for measure, value in measures.items())
         for data_set, measures in facts["errors"].items()
@@ -55,6 +57,7 @@ def _as_text(facts: dict[str, Any], is_detector: bool) -> str:
         "Method": facts["method"],
         "Points": f"{facts['points']}" + (f" ({facts['scheme']})" if facts["scheme"] else ""),
         "Object": {True: "a face", False: "not a face", None: ""}[facts["is_face"]],
+        "Two-sided": "yes" if facts["two_sided"] else "",
         "Needs boxes": "" if is_detector else needs_boxes,
         "Size": f"{facts['size_bytes'] / 1e6:.2f} MB",
         "Training data": facts["training_data"] or "not stated",

@@ -23,9 +23,16 @@ class MissingPointsError(OptionError):
     code = "missing-points"
 
 
-def require_ibug68(aligner: Aligner, job: str) -> None:
-    """Raise unless the model gives iBUG's 68 points. `job` names the feature in the message."""
-    if not aligner.is_ibug68:
+def has_ibug68(aligner: Aligner, own_points: bool = False) -> bool:
+    return aligner.model.base.is_ibug68 and (aligner.is_ibug68 or not own_points)
+
+
+def require_ibug68(aligner: Aligner, job: str, own_points: bool = False) -> None:
+    """Raise unless the model gives iBUG's 68 points. `job` names the feature in the message.
+
+    It is enough that a fine-tuned model's base does, unless the job lists the model's `own_points`.
+    """
+    if not has_ibug68(aligner, own_points):
         raise MissingPointsError(
             f"{job} needs iBUG's 68 face points, and model '{aligner.name}' has "
             f"{len(aligner.card.point_names)} points of another scheme"

@@ -4,8 +4,9 @@ Shapes are in box units: the origin is the centre of the object's box, and the b
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -117,13 +118,58 @@ class Retries:
     """It then fits each of them again this many times, each time from the last result."""
     searches_box: bool = False
     """The object may lie anywhere in its box, so every box goes straight to the search."""
+    spacing: float = 0.0
+    """A search of a whole photo repeats each start all over it, this many of its sides apart."""
 
     def __post_init__(self) -> None:
         require_array("the search's starts", self.starts, np.float32, None, 4)
         require(
-            0 < self.keep <= len(self.starts) <= MAX_SEARCH_STARTS and 0 <= self.refits <= 8,
+            min(self.keep, len(self.starts)) > 0
+            and len(self.starts) <= MAX_SEARCH_STARTS
+            and 0 <= self.refits <= 8,
             "the search has an impossible number of starts or refits",
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """What fine-tuning adds to a model: a map from its points to new ones, and then tree stages.
+
+    The map works on the parent's deviation from `parent_mean`, after a similarity fit to it.
+    """
+
+    parent_card: ModelCard
+    parent_mean: Floats
+    """(parent's points, 2): the parent's mean answer on the fine-tuning data."""
+    mean_shape: Floats
+    """(points, 2): the new points that go with that answer."""
+    follows: Floats
+    """(points, parent's points): how far each new point moves with each of the parent's."""
+    weights: Floats
+    """(2 x parent's points, 2 x points): a linear map that is added to that movement."""
+    radius: float
+    """The norm of the deviation beyond which that map and the stages fade out."""
+    stages: tuple[Stage, ...] = ()
+    reach: float = 0.4
+    blend: float = 1.0
+    """The share of the stages' movement that is applied."""
+
+    def as_model(self) -> "Model":
+        """The stages as a cascade of their own."""
+        card = ModelCard(method="ert", point_names=[*map(str, range(len(self.mean_shape)))])
+        return Model(card, self.mean_shape, self.stages, reach=self.reach)
+
+    def __post_init__(self) -> None:
+        inputs = len(self.parent_card.point_names)
+        require_array("a correction's parent mean", self.parent_mean, np.float32, inputs, 2)
+        require_array("a correction's mean shape", self.mean_shape, np.float32, None, 2)
+        points = len(self.mean_shape)
+        require_array("a correction's neighbours", self.follows, np.float32, points, inputs)
+        require_array("a correction's weights", self.weights, np.float32, 2 * inputs, 2 * points)
+        is_placeable = points and np.ptp(self.parent_mean, axis=0).any()
+        require(is_placeable and self.radius > 0, "a correction has no points, size or radius")
+        require(0 <= self.blend <= 1, "a correction's blend is not from 0 to 1")
+        self.as_model()
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,12 +207,31 @@ class Model(HasScheme):
     close_up_calibration: Floats | None = None
     """With this, the close-ups `eye` and `mouth` correct every fit; see model/close_ups.py."""
     retries: Retries | None = None
+    photo_search: Retries | None = None
+    """Finds objects in an image that has no boxes. Fits below its `min_score` are dropped."""
+    corrections: tuple[Correction, ...] = ()
+    """One for each time that the model was fine-tuned. The `card` then describes the points that
+    the last one gives, and the fields above belong to the `base` model."""
     training_images: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
     """A hash of each image file in the training data, by which an evaluation recognises them."""
     tight_box: tuple[float, float, float] | None = None
     """The usual centre and side of the box around a face's points; by default the mean shape's."""
     checksum: str = field(default="", init=False)
     """The SHA-256 of the file that it was read from. A changed copy of the model has none."""
+
+    @property
+    def base(self) -> "Model":
+        """The model as it was before any fine-tuning, which is what the engine's cascade runs."""
+        return self._without_corrections if self.corrections else self
+
+    @cached_property
+    def _without_corrections(self) -> "Model":
+        return replace(self, card=self.corrections[0].parent_card, corrections=())
+
+    @property
+    def output_mean(self) -> Floats:
+        """The mean shape of the points that the model answers with, after any corrections."""
+        return self.corrections[-1].mean_shape if self.corrections else self.mean_shape
 
     @property
     def all_stages(self) -> list[Stage]:
@@ -190,6 +255,18 @@ class Model(HasScheme):
 
     def __post_init__(self) -> None:
         points = len(self.card.point_names)
+        if scheme := self.scheme:
+            count = len(scheme.point_names)
+            require(points == count, f"the scheme {scheme.name} has {count} points")
+        self._check_search()
+        if self.corrections:
+            given = [
+                len(self.base.mean_shape),
+                *(len(each.mean_shape) for each in self.corrections),
+            ]
+            taken = [len(each.parent_mean) for each in self.corrections]
+            require(given == [*taken, points], "a correction does not fit the points around it")
+            return
         require_array("mean shape", self.mean_shape, np.float32, points, 2)
         require_array("starts", self.starts, np.float32, None, 4)
         require_array("the training images' hashes", self.training_images, np.uint64, None)
@@ -201,9 +278,6 @@ class Model(HasScheme):
         require(0 < len(self.starts) <= MAX_STARTS, f"there are not 1 to {MAX_STARTS} starts")
         require(0 <= self.start_stages <= len(self.stages), "starts merge after the last stage")
         require(0 <= self.reach < 10, f"a reach of {self.reach} is impossible")
-        if scheme := self.scheme:
-            count = len(scheme.point_names)
-            require(points == count, f"the scheme {scheme.name} has {count} points")
         widths = [(stage, 2 * points) for stage in self.stages]
         heads = (self.confidence_head, self.point_head, self.pupil_head)
         for stage, outputs in [*widths, *zip(heads, (HEAD_OUTPUTS, points, 4), strict=True)]:
@@ -214,6 +288,15 @@ class Model(HasScheme):
                     "a probe follows a landmark that is absent",
                 )
         self._check_networks(points)
+
+    def _check_search(self) -> None:
+        search, card = self.photo_search, self.card
+        require(bool(search) == bool(card.finds), "the card and the photo search disagree")
+        require(self.confidence_head or not (search or card.two_sided), "a search needs a score")
+        if search:
+            steps = search.spacing * np.hypot(search.starts[:, 0], search.starts[:, 1])
+            is_bounded = steps.min() > 1e-3 and (steps**-2).sum() <= MAX_SEARCH_STARTS
+            require(is_bounded, "the photo search has too many starts")
 
     def _check_networks(self, points: int) -> None:
         require(self.network or not self.visibility_weight, "visibility needs a network")

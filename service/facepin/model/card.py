@@ -1,7 +1,7 @@
 """A model's card, which describes it and states its terms, and the check of those terms."""
 
 import os
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -41,6 +41,10 @@ class ModelCard(BaseModel):
         description="Whether the object is a human face. If false, the model gets no detector "
         "unless one is named; null where it was not recorded",
     )
+    finds: Literal["one", "several"] | None = Field(
+        default=None, description="How many objects the model itself finds in a photo without boxes"
+    )
+    two_sided: bool = Field(default=False, description="The object may also appear mirrored")
     training_data: str = ""
     licence: str = "Not stated"
     commercial_use: bool | None = Field(

@@ -7,7 +7,16 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from facepin.geometry import Array
-from facepin.model.arrays import SCORE_FEATURES, Convention, Model, Retries, Stage, start_outputs
+from facepin.model.arrays import (
+    SCORE_FEATURES,
+    Convention,
+    Correction,
+    Model,
+    Retries,
+    Stage,
+    start_outputs,
+)
+from facepin.model.card import ModelCard
 from facepin.model.container import FileHeader, read_container, write_container
 from facepin.model.network import NetworkEntry
 
@@ -15,6 +24,8 @@ FORMAT_VERSION = 4
 _STAGE_ARRAYS = ("anchors", "offsets", "nodes", "leaves", "basis")
 _HEADS = ("confidence_head", "point_head", "pupil_head")
 _START_NETWORKS = ("network", "large_network")
+_SEARCH_ARRAYS = {"retries": "search_starts", "photo_search": "photo_starts"}
+_CORRECTION_ARRAYS = ("parent_mean", "mean_shape", "follows", "weights")
 
 _EARLIER_HEAD_NAMES = dict(zip(("judge", "point_judge", "pupils"), _HEADS, strict=True))
 _EARLIER_RETRY_KEYS = {
@@ -35,6 +46,17 @@ class _RetryRules(BaseModel):
     keep: int
     refits: int
     searches_box: bool
+    spacing: float = 0.0
+
+
+class _CorrectionEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    parent_card: ModelCard
+    radius: float
+    reach: float
+    blend: float
+    stage_count: int
 
 
 class _ModelHeader(FileHeader):
@@ -46,6 +68,8 @@ class _ModelHeader(FileHeader):
     contrast_groups: dict[str, int]
     networks: dict[str, NetworkEntry]
     retries: _RetryRules | None = None
+    photo_search: _RetryRules | None = None
+    corrections: tuple[_CorrectionEntry, ...] = ()
     tight_box: tuple[float, float, float] | None = None
     visibility_weight: float = 0.0
 
@@ -88,14 +112,20 @@ def write_model(model: Model, path: Path) -> None:
         "starts": model.starts,
         "calibration": model.calibration,
     }
+    for index, correction in enumerate(model.corrections):
+        name = f"correction{index}"
+        arrays |= {f"{name}.{part}": getattr(correction, part) for part in _CORRECTION_ARRAYS}
+        stages |= {f"{name}.stage{at}": stage for at, stage in enumerate(correction.stages)}
     for name, stage in stages.items():
         arrays |= {f"{name}.{part}": getattr(stage, part) for part in _STAGE_ARRAYS}
     if len(model.training_images):
         arrays["training_images"] = model.training_images
     if model.close_up_calibration is not None:
         arrays["close_up_calibration"] = model.close_up_calibration
-    if model.retries:
-        arrays["search_starts"] = model.retries.starts
+    searches: dict[str, Any] = {}
+    for name, array_name in _SEARCH_ARRAYS.items():
+        if search := getattr(model, name):
+            searches[name], arrays[array_name] = _RetryRules.model_validate(search), search.starts
     header = _ModelHeader(
         card=model.card,
         convention=model.convention,
@@ -104,9 +134,19 @@ def write_model(model: Model, path: Path) -> None:
         stage_count=len(model.stages),
         contrast_groups={name: stage.contrast_group for name, stage in stages.items()},
         networks={name: NetworkEntry.store(name, each, arrays) for name, each in networks.items()},
-        retries=_RetryRules.model_validate(model.retries) if model.retries else None,
+        corrections=tuple(
+            _CorrectionEntry(
+                parent_card=each.parent_card,
+                radius=each.radius,
+                reach=each.reach,
+                blend=each.blend,
+                stage_count=len(each.stages),
+            )
+            for each in model.corrections
+        ),
         tight_box=model.tight_box,
         visibility_weight=model.visibility_weight,
+        **searches,
     )
     write_container(header, arrays, path)
 
@@ -120,10 +160,22 @@ def _assemble(header: _ModelHeader, arrays: dict[str, Array]) -> Model:
         parts = {part: arrays[f"{name}.{part}"] for part in _STAGE_ARRAYS}
         return Stage(**parts, contrast_group=header.contrast_groups[name])
 
+    def correction(name: str, entry: _CorrectionEntry) -> Correction:
+        return Correction(
+            stages=tuple(stage(f"{name}.stage{index}") for index in range(entry.stage_count)),
+            parent_card=entry.parent_card,
+            radius=entry.radius,
+            reach=entry.reach,
+            blend=entry.blend,
+            **{part: arrays[f"{name}.{part}"] for part in _CORRECTION_ARRAYS},
+        )
+
     networks = {name: entry.load(name, arrays) for name, entry in header.networks.items()}
     parts: dict[str, Any] = {name: networks.pop(name, None) for name in _START_NETWORKS}
     parts |= {name: stage(name) for name in _HEADS if name in header.contrast_groups}
-    rules = header.retries
+    for name, array_name in _SEARCH_ARRAYS.items():
+        if rules := getattr(header, name):
+            parts[name] = Retries(arrays[array_name], **rules.model_dump())
     model = Model(
         card=header.card,
         mean_shape=arrays["mean_shape"],
@@ -136,7 +188,10 @@ def _assemble(header: _ModelHeader, arrays: dict[str, Array]) -> Model:
         visibility_weight=header.visibility_weight,
         close_ups=networks,
         close_up_calibration=arrays.get("close_up_calibration"),
-        retries=Retries(arrays["search_starts"], **rules.model_dump()) if rules else None,
+        corrections=tuple(
+            correction(f"correction{index}", entry)
+            for index, entry in enumerate(header.corrections)
+        ),
         tight_box=header.tight_box,
         training_images=arrays.get("training_images", np.zeros(0, np.uint64)),
         **parts,

@@ -133,17 +133,17 @@ class Locator:
     @property
     def can_search(self) -> bool:
         """Whether an image that comes without boxes can be handled."""
-        return self.aligner.card.whole_image or self.search_detector is not None
+        return not self.aligner.needs_boxes or self.search_detector is not None
 
     @property
     def search_detector(self) -> Detector | None:
         """The detector that `search` runs.
 
-        A model that fits the whole image needs none, and one that is not of faces gets only a
-        detector that the user has named.
+        A model that fits the whole image needs none. One that is not of faces, or that finds its
+        own objects, gets only a detector that the user has named.
         """
         card, detector = self.aligner.card, self.detector
-        is_unsuitable = card.is_face is False and detector and detector.is_default
+        is_unsuitable = (card.is_face is False or card.finds) and detector and detector.is_default
         return None if card.whole_image or is_unsuitable else detector
 
     def require_search(self) -> None:
@@ -172,7 +172,7 @@ class Locator:
             return self._align(image.pixels(), boxes, previous=previous, five_points=five_points)
         if boxes is None:
             return self.search(image)
-        reads_beyond_boxes = self.options.effort == "best" or self.aligner.searches_box
+        reads_beyond_boxes = self.options.effort == "best" or self.aligner.reads_whole_image
         reads_beyond_boxes |= any(INCLUDES[name].pixels for name in self.options.include)
         if not isinstance(image.data, bytes) or reads_beyond_boxes:
             return self._align(image.pixels(), boxes)
@@ -181,11 +181,15 @@ class Locator:
         return self._align(image.pixels(windows=windows), boxes, more_pixels=image.pixels)
 
     def search(self, image: LazyImage) -> FittedFaces:
-        """Detect the faces and align them, or fit a whole-image model to the whole image."""
+        """Detect the faces and align them, or let the model find its own objects."""
         self.require_search()
         detector, options = self.search_detector, self.options
         if detector is None:
-            return self._align(image.pixels(), None)
+            found = self._align(image.pixels(), None)
+            wanted = range(len(found.fits.boxes))[: options.max_faces]
+            found.fits = found.fits.take(list(wanted[: self.max_boxes]))
+            found.truncated = len(found.fits.boxes) < len(wanted)
+            return found
         detected = detector.detect(
             image.pixels(colour=detector.needs_colour),
             threshold=options.threshold,
@@ -198,7 +202,8 @@ class Locator:
         if image.on_detected:
             image.on_detected(len(detected.scores[kept]))
         image.end_step("detect")
-        five_points = detected.five_points[kept] if self.aligner.has_face_scheme else None
+        is_face = self.aligner.model.base.has_face_scheme
+        five_points = detected.five_points[kept] if is_face else None
         found = self._align(image.pixels(), detected.boxes[kept], five_points=five_points)
         found.detection_scores = detected.scores[kept]
         found.truncated = len(found.detection_scores) < len(detected)

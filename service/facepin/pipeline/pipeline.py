@@ -22,6 +22,7 @@ from facepin.pipeline.result import INCLUDES, Alignment, describe_faces, describ
 # by a small factor.
 _SECONDS_PER_FACE = {"auto": 0.5e-3, "best": 1.5e-3}
 _SECONDS_PER_ROAMING_OBJECT = 30e-3
+_SECONDS_PER_PHOTO_SEARCH = 0.1
 _SMOOTHING_SECONDS_PER_FACE = 0.2e-3
 _RESAMPLING_SECONDS_PER_PIXEL = 10e-9
 _PROFILE_SECONDS_PER_PIXEL = 12e-9
@@ -63,6 +64,8 @@ class Job:
         self.seconds += tracked * _SMOOTHING_SECONDS_PER_FACE
         if self.aligner.searches_box:
             self.seconds += faces * _SECONDS_PER_ROAMING_OBJECT
+        if self.aligner.card.finds and not (options.face_count or detector):
+            self.seconds += _SECONDS_PER_PHOTO_SEARCH + pixels * _RESAMPLING_SECONDS_PER_PIXEL
         if detector:
             size = header.width, header.height
             search: dict[str, Any] = {"min_size": options.min_size, "rotations": options.rotations}
@@ -115,7 +118,7 @@ class Located:
 
     def crops(self, framing: Framing) -> Iterator[Crop]:
         """Yield each face's crop. Only the parts of the image that the crops show are decoded."""
-        landmarks, header = self.fits.landmarks, self.image.header
+        landmarks, header = (self.fits.base or self.fits).landmarks, self.image.header
         if len(landmarks):
             windows = framing.windows(landmarks, header.width, header.height)
             pixels = self.image.pixels(colour=True, windows=windows)

@@ -16,6 +16,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from facepin import derived
 from facepin.aligner import Aligner, Fits
 from facepin.derived import Openings, Pose, Quality, pose, quality
+from facepin.derived.points import has_ibug68
 from facepin.detection import Detector
 from facepin.geometry import Array, Pixels
 from facepin.imaging import ImageHeader
@@ -62,6 +63,8 @@ class Include:
     """Whether it reads the pixels, grey or RGB. Otherwise parts of them may be left undecoded."""
     result_bytes: int = 3000
     """Roughly the memory that it adds to one face's result, as Python objects and as JSON."""
+    own_points: bool = False
+    """Whether it lists the landmarks. Otherwise a fine-tuned model computes it from its base's."""
 
 
 class Columns(tuple[str, ...]):
@@ -169,7 +172,7 @@ class FaceResult(_Fit, total=False):
     regions: Annotated[
         dict[str, PointList],
         Field(json_schema_extra={"required": list(derived.REGIONS)}),
-        Include(_regions, result_bytes=15_000),
+        Include(_regions, result_bytes=15_000, own_points=True),
         Columns(),
     ]
     five_points: Annotated[
@@ -186,7 +189,7 @@ class FaceResult(_Fit, total=False):
     landmarks_3d: Annotated[
         Array,
         written_as(list[Annotated[list[float], Field(min_length=3, max_length=3)]]),
-        Include(lambda source: source.heads["points"].round(1)),
+        Include(lambda source: source.heads["points"].round(1), own_points=True),
         Columns("{}_x_mm", "{}_y_mm", "{}_z_mm"),
     ]
     """Millimetres, for a head of average size, from half-way between the outer eye corners. x runs
@@ -266,7 +269,9 @@ def offered_includes(aligner: Aligner) -> list[str]:
     return [
         name
         for name, extra in INCLUDES.items()
-        if (aligner.is_ibug68 if extra.compute else name in aligner.output_names)
+        if (
+            has_ibug68(aligner, extra.own_points) if extra.compute else name in aligner.output_names
+        )
     ]
 
 
@@ -297,11 +302,13 @@ def describe_faces(
         "score": scores,
         **more,
     }
-    source = Source(fits, pixels)
+    own = Source(fits, pixels)
+    base = Source(fits.base, pixels) if fits.base else own
     for name, extra in INCLUDES.items() if include else ():
         if name in include:
             if extra.compute:
-                derived.require_ibug68(aligner, f"include={name}")
+                derived.require_ibug68(aligner, f"include={name}", extra.own_points)
+            source = own if extra.own_points else base
             fields[name] = extra.compute(source) if extra.compute else fits.outputs[name]
     # Indexing is much quicker than iterating over a short array.
     columns = fields.items()

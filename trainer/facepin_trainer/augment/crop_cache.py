@@ -133,7 +133,8 @@ def load_cache(
     def cut_from(path: Path) -> dict[int, tuple[GreyCrop, ...]]:
         image, found = read_image(path).pixels, {}
         for index in by_image[path]:
-            sharp = _cut(image, centres[index], complex(sides[index]), reach, resolution)
+            pixels = image[:, ::-1].copy() if dataset.samples[index].is_flipped else image
+            sharp = _cut(pixels, centres[index], complex(sides[index]), reach, resolution)
             found[index] = (sharp, *(_degrade(sharp, index) if with_low_quality else ()))
         return found
 

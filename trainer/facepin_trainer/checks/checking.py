@@ -9,6 +9,7 @@ import numpy as np
 from facepin_trainer.checks.duplicates import image_identities
 from facepin_trainer.checks.mirroring import check_declared_pairs
 from facepin_trainer.checks.outliers import find_outliers
+from facepin_trainer.checks.sides import is_two_sided, one_sided
 from facepin_trainer.datasets import Dataset, DatasetError, Finding, Sample
 from facepin_trainer.datasets.dataset import bounds, first_few, group_by, printable
 from facepin_trainer.shapes import as_complex, mean_of_present, radius
@@ -147,7 +148,13 @@ def _duplicates(dataset: Dataset) -> Iterator[Finding]:
 
 
 def _outlier_shapes(dataset: Dataset) -> Iterator[Finding]:
-    for outlier in find_outliers(dataset.shapes()):
+    shapes = dataset.shapes()
+    if is_two_sided(dataset):
+        turned = one_sided(dataset)
+        shapes, count = turned.shapes(), sum(each.is_flipped for each in turned.samples)
+        topic = "the object lies either side up, so a model will look for both sides"
+        yield Finding("note", topic, f"{count} of {len(shapes)} samples mirror the others")
+    for outlier in find_outliers(shapes):
         sample = dataset.samples[outlier.sample]
         names = " and ".join(dataset.point_names[point] for point in outlier.points)
         why = {

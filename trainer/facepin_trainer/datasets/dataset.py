@@ -116,6 +116,8 @@ class Sample:
     """The length of a pixel in the data's own units, such as millimetres."""
     orientation: int = 1
     """The EXIF orientation that made the image upright."""
+    is_flipped: bool = False
+    """In training: the labels refer to the image after it is flipped left to right."""
 
     @property
     def known_size(self) -> Size:

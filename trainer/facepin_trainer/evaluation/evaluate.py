@@ -9,10 +9,10 @@ import numpy as np
 from facepin.aligner import Aligner, whole_image_box
 from facepin.batch.runner import map_images
 from facepin.errors import FacepinError, OptionError
-from facepin.geometry import Array
+from facepin.geometry import Array, as_complex, similarity
 from facepin.pipeline.options import AlignOptions
 from facepin.pipeline.pipeline import Pipeline
-from facepin_trainer.datasets import Dataset, DatasetError, Sample
+from facepin_trainer.datasets import Box, Dataset, DatasetError, Sample
 from facepin_trainer.datasets.dataset import first_few, group_by
 from facepin_trainer.datasets.images import fingerprints
 from facepin_trainer.datasets.points import are_numbers, choose_points, match_names
@@ -52,6 +52,8 @@ class Evaluation:
     normalisers: list[str]
     threshold: float
     results: list[ModelErrors]
+    lengths: Array
+    """Each sample's length by the first normaliser, in pixels."""
 
 
 def evaluate(
@@ -96,7 +98,7 @@ def evaluate(
     images = fingerprints(whole.samples if is_any_recorded else [])
     results = []
     for aligner, place in zip(aligners, places, strict=True):
-        landmarks = _fit(aligner, whole.samples, whole_image, options or AlignOptions())
+        landmarks = _fit(aligner, whole.samples, place, whole_image, options or AlignOptions())
         predicted = np.full_like(truth, np.nan)
         predicted[:, scored] = landmarks[:, [place[point] for point in scored]]
         pixels = metrics.distances(predicted, truth)
@@ -118,7 +120,7 @@ def evaluate(
                 summaries={name: metrics.summarise(errors[name], threshold) for name in errors},
             )
         )
-    return Evaluation(whole, list(lengths), threshold, results)
+    return Evaluation(whole, list(lengths), threshold, results, next(iter(lengths.values())))
 
 
 def _normaliser_lengths(dataset: Dataset, normaliser: str | None) -> dict[str, Array]:
@@ -169,8 +171,25 @@ def _box_source(aligner: Aligner, dataset: Dataset, whole_image: bool) -> str:
     return "given" if given == len(dataset.samples) else "given, or else from the points"
 
 
+def _box(aligner: Aligner, sample: Sample, place: dict[int, int]) -> Box:
+    """The sample's box, or else one from its points. `place` gives their indices in the model."""
+    model, points = aligner.model, as_complex(sample.points)
+    known = [point for point in place if not np.isnan(points[point])]
+    if sample.box or len(model.output_mean) == len(model.mean_shape) or len(known) < 2:
+        return sample.box_or_bounds()
+    # A model that was fine-tuned to other points, such as one eye's, still takes its parent's box.
+    mean = as_complex(model.output_mean)[[place[point] for point in known]]
+    side, centre = similarity(mean, points[known])
+    low, high = (complex(centre + sign * abs(side) * (0.5 + 0.5j)) for sign in (-1, 1))
+    return low.real, low.imag, high.real, high.imag
+
+
 def _fit(
-    aligner: Aligner, samples: list[Sample], whole_image: bool, options: AlignOptions
+    aligner: Aligner,
+    samples: list[Sample],
+    place: dict[int, int],
+    whole_image: bool,
+    options: AlignOptions,
 ) -> Array:
     """Runs the serving pipeline on every sample. Returns (N, the model's points, 2) in pixels."""
     pipeline = Pipeline([aligner])
@@ -180,7 +199,7 @@ def _fit(
     def fit_image(image: Path) -> None:
         here = [samples[index] for index in in_image[image]]
         boxed = options.with_boxes(
-            whole_image_box(*each.known_size) if whole_image else each.box_or_bounds()
+            whole_image_box(*each.known_size) if whole_image else _box(aligner, each, place)
             for each in here
         )
         try:

@@ -22,6 +22,12 @@ def landmarks_graph(aligner: Aligner, effort: Effort) -> ModelProto:
             f"{aligner.name} is an imported {library} model, and only facepin's own models "
             "export: train one on the same labels with `facepin-trainer train`"
         )
+    if model.corrections or model.card.two_sided:
+        kind = "fine-tuned" if model.corrections else "two-sided"
+        raise ModelError(
+            f"{aligner.name} is a {kind} model, which does not export: run it with facepin, or "
+            f"train {'without --start-from' if model.corrections else 'with --no-two-sided'}"
+        )
     cascade = Cascade(graph, model, graph.input("image", IMAGE))
     retrier = Retrier(cascade, model.retries, effort == "best") if model.retries else None
     far_edges = cascade.size.to(FLOAT) - 0.5

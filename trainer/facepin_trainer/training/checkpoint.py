@@ -1,14 +1,17 @@
 """Saves a run's progress, so that it can resume. A checkpoint holds weights, and never images."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from facepin.errors import OptionError
+from facepin.io.atomic import write_atomically
 from facepin.model.arrays import Model
 from facepin.model.file import read_model, write_model
 from facepin_trainer.augment.crop_cache import CropCache
+from facepin_trainer.datasets.dataset import first_few
 from facepin_trainer.settings import Settings
 
 # The settings that affect a network's weights, besides its width and its number of samples.
@@ -16,6 +19,7 @@ _NETWORK_SETTINGS = {"seed", "mirror", "network_roll", "forehead_boxes", "extra_
 # The settings that only apply once the stages are trained, so changing them keeps the checkpoint.
 _SCORING_SETTINGS = {"judge_trees", "point_judge_trees", "retry_below"}
 _MAX_HASHED_CROPS = 5000
+_DATA = "data"
 
 
 class NetworkRun(NamedTuple):
@@ -70,6 +74,12 @@ class Checkpoint:
         self._model_path = path("model-{}.facepin", (stage_settings, names))
         self._folder = folder
         folder.mkdir(exist_ok=True)
+        inputs = settings.model_dump(exclude=_SCORING_SETTINGS) | {_DATA: data.hexdigest()}
+        inputs["start_from"] = " ".join(run.start.name for run in self._runs if run.start) or None
+        self._record = folder / "inputs.json"
+        self.changes = _changes(self._record, inputs)
+        """In words, how this run differs from the last one that used the folder; empty if not."""
+        write_atomically(self._record, json.dumps(inputs).encode())
 
     def load(self) -> Model | None:
         return read_model(self._model_path) if self._model_path.exists() else None
@@ -78,7 +88,21 @@ class Checkpoint:
         write_model(model, self._model_path)
 
     def remove(self) -> None:
-        for path in (self._model_path, *(run.checkpoint for run in self._runs)):
+        for path in (self._model_path, self._record, *(run.checkpoint for run in self._runs)):
             path.unlink(missing_ok=True)
         if not any(self._folder.iterdir()):
             self._folder.rmdir()
+
+
+def _changes(record: Path, inputs: dict[str, Any]) -> str:
+    try:
+        earlier = dict(json.loads(record.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return ""
+    changed = [name for name, value in inputs.items() if earlier.get(name, value) != value]
+    # Many settings follow from the data, and a setting such as the seed changes the data's split.
+    if named := [
+        f"--{name.replace('_', '-')} (was {earlier[name]})" for name in changed if name != _DATA
+    ]:
+        return f"{first_few(named)} changed"
+    return "the images or their labels changed" if changed else ""

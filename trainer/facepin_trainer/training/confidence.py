@@ -27,6 +27,7 @@ from facepin_trainer.training.logistic import fit_logistic
 _RADIUS = 0.14
 _CALIBRATION_VIEWS = 4000
 _HIDDEN_POINT_WEIGHT = 0.1
+_MINED_STARTS, _MIN_CHANCE = 10, 0.05
 
 
 def add_scores(
@@ -55,11 +56,29 @@ def _add_confidence(model: Model, data: TrainingData, settings: Settings) -> Mod
     def focus(landmarks: Array) -> Array:
         return np.tile([0, 1], (len(landmarks), 1))
 
-    plan = HeadPlan("confidence_head", HEAD_OUTPUTS, _RADIUS, focus, targets)
+    # Among all that a photo shows, only close probes tell the object's edges from others.
+    searches_photos = settings.search and settings.search_photos
+    radius = _RADIUS / 2 if searches_photos else _RADIUS
+    plan = HeadPlan("confidence_head", HEAD_OUTPUTS, radius, focus, targets)
     model = replace(model, calibration=np.zeros((2, SCORE_FEATURES + 1), np.float32))
     cache = joined([data.training, data.background]) if data.background else data.training
     augmenter = Augmenter(cache, data.mirror_order, settings)
     cascade = Cascade(add_head(model, plan, augmenter, _with_hard_negatives))
+
+    def hard_targets(batch: Batch, shapes: Array) -> Array:
+        assert first.model.confidence_head is not None
+        wanted = targets(batch, shapes)
+        guessed = batch.inspect(first, first.model.confidence_head, shapes).outputs
+        chances = _MIN_CHANCE + (2 * (guessed[:, :1] - wanted[:, :1])) ** 2
+        return np.where(batch.rng.random(chances.shape) < chances, wanted, np.nan)
+
+    if searches_photos:
+        # A search picks the best of thousands of fits, so the rare bad fit that looks good matters
+        # most. The head is trained again, on many more fits, without most of those it got right.
+        first, more = cascade, {"view_starts": _MINED_STARTS, "seed": settings.seed + 1}
+        augmenter = Augmenter(cache, data.mirror_order, settings.model_copy(update=more))
+        plan = plan._replace(targets=hard_targets)
+        cascade = Cascade(add_head(model, plan, augmenter, _with_hard_negatives))
 
     def observe(batch: Batch) -> Array:
         fit = cascade.fit(batch.views.image, batch.placed.transforms)
@@ -190,6 +209,9 @@ def _with_hard_negatives(
         # A search meets the object at every angle, and a half turn is the easiest to mistake.
         turned = np.where(kind < 0.2, rng.uniform(30, 330, count), degrees + 180)
         degrees = np.where((kind > 0.08) & (kind < 0.32), turned, degrees)
+    if settings.two_sided:
+        # Without mirror pairs the labels keep their numbers, so a fit to the wrong side is bad.
+        mirror = rng.random(count) < 0.25
     views = augmenter.draw(rng, images, mirror, degrees, blank=kind > 0.96)
     centres, sides = draw_boxes(rng, views, settings.view_starts, settings, stray=0.08)
     stray = rng.random(len(sides))

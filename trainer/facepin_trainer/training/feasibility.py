@@ -25,6 +25,8 @@ def require_feasible(sources: TrainingSources, test: Dataset | None, settings: S
         raise MissingExtraError("training a start network", "network")
     if extra and not settings.network_samples:
         raise OptionError("extra data is only for a start network: use --preset network")
+    if settings.two_sided and sources.labels.has_face_scheme:
+        raise OptionError("a face is the same from both sides, so --two-sided is not for faces")
     for name, dataset in (("extra", extra), ("test", test)):
         if dataset and len(dataset.point_names) != points:
             raise OptionError(f"the {name} data must have the same points as the training data")

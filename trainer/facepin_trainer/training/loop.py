@@ -6,6 +6,7 @@ trees to the error that remains. It stops early once the error on held-out image
 
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -31,6 +32,9 @@ from facepin_trainer.training.trees.stage_data import StageData
 _MIN_WEIGHTED_ERROR = 0.004
 _START_SHIFT = 0.05  # How far each of several starts lies from the box's centre, in box sides.
 _MIN_VALIDATION_VIEWS, _MAX_VALIDATION_VIEWS = 200, 4000
+
+Starts = Callable[[Batch], Array]
+"""Gives a batch's start shapes, in place of the model's own."""
 
 
 class Validator:
@@ -77,7 +81,7 @@ def train_cascade(
     for count in tqdm(counts, "stages", settings.stages, initial=done, unit="stage", disable=None):
         if stops_early and errors and len(errors) - np.argmin(errors) > settings.patience:
             break
-        stages = (*model.stages, _train_stage(model, augmenter, start_noise))
+        stages = (*model.stages, train_stage(model, augmenter, start_noise))
         unmerged = min(settings.start_stages, count) if settings.starts > 1 else 0
         model = replace(
             model, stages=stages, starts=_starts(settings.starts), start_stages=unmerged
@@ -99,7 +103,13 @@ def _first_stages(model: Model, count: int) -> Model:
     return replace(model, stages=model.stages[:count], start_stages=min(model.start_stages, count))
 
 
-def _train_stage(model: Model, augmenter: Augmenter, start_noise: StartNoise | None) -> Stage:
+def train_stage(
+    model: Model,
+    augmenter: Augmenter,
+    start_noise: StartNoise | None,
+    starts_of: Starts | None = None,
+) -> Stage:
+    """Fits the next stage of `model` to the error that its stages so far leave."""
     settings, index, outputs = augmenter.settings, len(model.stages), model.mean_shape.size
     progress = index / max(settings.stages - 1, 1)
     radius = settings.first_radius * (settings.last_radius / settings.first_radius) ** progress
@@ -115,7 +125,7 @@ def _train_stage(model: Model, augmenter: Augmenter, start_noise: StartNoise | N
     data = StageData(views * settings.view_starts, settings.probes, outputs, split_outputs, images)
 
     def collect(batch: Batch) -> None:
-        starts = batch.starts(cascade)
+        starts = starts_of(batch) if starts_of else batch.starts(cascade)
         borrow_starts(augmenter, batch.rng, starts)
         if start_noise:
             start_noise.add_to(batch.rng, starts)

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from facepin.aligner import Aligner
-from facepin.model.arrays import Model
+from facepin.model.arrays import Model, Retries
 from facepin.model.card import ModelCard
 from facepin.model.file import write_model
 from facepin_trainer.augment.crop_cache import CropCache, extent_of
@@ -23,9 +23,10 @@ from facepin_trainer.settings import Settings
 from facepin_trainer.training.checkpoint import Checkpoint
 from facepin_trainer.training.confidence import add_point_scores, add_scores
 from facepin_trainer.training.feasibility import require_feasible
+from facepin_trainer.training.fine_tuning import fine_tune, inherited_card
 from facepin_trainer.training.loop import Validator, report, train_cascade
 from facepin_trainer.training.pupils import add_pupils
-from facepin_trainer.training.search import face_retries
+from facepin_trainer.training.search import face_retries, with_tuned_threshold
 from facepin_trainer.training.sources import TrainingSources
 from facepin_trainer.training.verdict import verdict_on
 
@@ -51,34 +52,34 @@ def train(
     that `keep_checkpoint` kept in an earlier run, whose networks give the initial weights.
     """
     labels = sources.labels
-    pairs = infer_mirror_pairs(labels) if sources.dataset else labels.mirror_pairs
     memory = require_feasible(sources, test, settings)
     report(f"This needs at most about {memory / 1e9:.1f} GB of memory.")
+    is_face = (card_fields or {}).get("is_face")
+    if is_face is None:
+        is_face = labels.has_face_scheme or is_detected_as_faces(labels)
+    if is_face or labels.whole_image or len(labels.point_names) < 2:
+        settings = settings.model_copy(update={"search_photos": False})
+    # A mirrored view of a two-sided object would show the side that the model is not to learn.
+    pairs = None if settings.two_sided else _mirror_pairs(sources)
     # Training has threads of its own. BLAS threads would also make the order of floating-point
     # sums, and so the model, depend on the number of cores.
     with threadpool_limits(1, "blas"):
-        data, extra, held_out, search = sources.load(settings, pairs)
+        data, extra, held_out, search, photo_search = sources.load(settings, pairs)
         trained, held = len(data.training.shapes), len(data.held_out.shapes) if data.held_out else 0
         report(f"Training on {trained} images, with {held} held out.")
         if search:
             report(f"The object roams, so the model will search from {len(search.starts)} starts.")
-        card = ModelCard(
-            method=f"network+{settings.method}" if settings.network_samples else settings.method,
-            point_names=labels.point_names,
-            mirror_pairs=pairs or [],
-            scheme=labels.scheme.name if labels.scheme else None,
-            whole_image=labels.whole_image,
-            is_face=labels.has_face_scheme or is_detected_as_faces(labels),
-            training_data=f"{trained + held} labelled images",
-            settings=settings.model_dump(),
-        ).model_copy(update=card_fields)
-        if not (card.is_face or card.whole_image):
+        fields = {"is_face": is_face} | (card_fields or {})
+        card = _new_card(labels, trained + held, pairs, settings).model_copy(update=fields)
+        if not (is_face or card.whole_image):
             report("The model will not use the face detector. If these are faces, pass --is-face.")
         caches = [cache for cache in (data.training, data.unseen, extra) if cache]
         checkpoint = Checkpoint(Path(f"{out}.checkpoint"), caches, settings, start_from)
         if model := checkpoint.load():
             report(f"Resuming after stage {len(model.stages)}.")
         else:
+            if checkpoint.changes:
+                report(f"Starting again, because {checkpoint.changes} since the interrupted run.")
             model = _model_without_stages(card, data, extra, settings, checkpoint)
         model = train_cascade(model, data, settings, checkpoint)
         report("Learning to score fits.")
@@ -91,32 +92,89 @@ def train(
             model = add_point_scores(model, corpus or data, settings)
         if sources.corpora:
             model = add_pupils(model, extra or data.training, settings)
-        if data.held_out and not search:
+        model = _with_search(model, labels, settings, photo_search)
+        if data.held_out and not (search or settings.two_sided):
             validator = Validator(data, settings)
             errors = {validator.normaliser: validator.measure(model)}
             model = with_errors(model, "validation", errors)
     model = _with_training_images(model, sources)
     # The model is saved before it is measured, so that a bad test image cannot lose the whole run.
     write_model(model, out)
+    if photo_search and held_out:
+        model, finding = with_tuned_threshold(model, held_out.samples)
+        write_model(model, out)
+        report(finding)
     if sources.dataset:
         verdict = verdict_on(model, sources.dataset, held_out)
         # The Validator's crops are centred on the object, so they cannot measure a search. The
         # verdict's errors come from whole images.
-        if search and verdict.summaries:
+        if (search or settings.two_sided) and verdict.summaries:
             model = with_errors(model, "validation", verdict.summaries)
             write_model(model, out)
         report(verdict.text)
     if test:
-        report(f"Saved {out}; measuring it on the test data.")
-        (result,) = evaluate([Aligner(model, commercial_only=False)], test).results
-        name = "test"
-        if result.training_samples:
-            name += f" with {result.training_samples:,} training samples"
-            report(f"The test data overlaps the training data, so the card calls it {name!r}.")
-        model = with_errors(model, name, result.summaries)
-        write_model(model, out)
+        model = _tested(model, test, out)
     if not keep_checkpoint:
         checkpoint.remove()
+    return model
+
+
+def train_from(
+    parent: Aligner,
+    dataset: Dataset,
+    settings: Settings,
+    out: Path,
+    card_fields: dict[str, object] | None = None,
+    *,
+    test: Dataset | None = None,
+) -> Model:
+    """Fine-tunes `parent` and writes the result to `out`. The rest is as for `train`."""
+    sources = TrainingSources(dataset)
+    require_feasible(sources, test, settings)
+    pairs = None if parent.card.two_sided else _mirror_pairs(sources)
+    card = _new_card(dataset, len(dataset.samples), pairs, settings)
+    card = inherited_card(card, parent, card_fields or {})
+    with threadpool_limits(1, "blas"):
+        model, trial, held_out = fine_tune(parent, dataset, settings, card)
+    model = _with_training_images(model, sources)
+    write_model(model, out)
+    # The final model has also learnt from the held-out images, so the trial is measured instead.
+    verdict = verdict_on(trial, dataset, held_out, parent)
+    report(verdict.text)
+    if verdict.summaries:
+        model = with_errors(model, "validation", verdict.summaries)
+        write_model(model, out)
+    return _tested(model, test, out) if test else model
+
+
+def _mirror_pairs(sources: TrainingSources) -> list[tuple[int, int]] | None:
+    return infer_mirror_pairs(sources.dataset) if sources.dataset else sources.labels.mirror_pairs
+
+
+def _new_card(
+    labels: Dataset, images: int, pairs: list[tuple[int, int]] | None, settings: Settings
+) -> ModelCard:
+    return ModelCard(
+        method=f"network+{settings.method}" if settings.network_samples else settings.method,
+        point_names=labels.point_names,
+        mirror_pairs=pairs or [],
+        scheme=labels.scheme.name if labels.scheme else None,
+        whole_image=labels.whole_image,
+        training_data=f"{images} labelled images",
+        settings=settings.model_dump(),
+    )
+
+
+def _tested(model: Model, test: Dataset, out: Path) -> Model:
+    """Measures a saved model on the test data, and saves it again with the errors on its card."""
+    report(f"Saved {out}; measuring it on the test data.")
+    (result,) = evaluate([Aligner(model, commercial_only=False)], test).results
+    name = "test"
+    if result.training_samples:
+        name += f" with {result.training_samples:,} training samples"
+        report(f"The test data overlaps the training data, so the card calls it {name!r}.")
+    model = with_errors(model, name, result.summaries)
+    write_model(model, out)
     return model
 
 
@@ -141,6 +199,16 @@ def _model_without_stages(
         for run in (checkpoint.large_network, checkpoint.network)
     )
     return replace(model, network=network, large_network=large, reach=max(_NETWORK_REACH, needed))
+
+
+def _with_search(
+    model: Model, labels: Dataset, settings: Settings, photo_search: Retries | None
+) -> Model:
+    """Lets a model that can score its fits look for both sides, and search whole photos."""
+    has_several = len({sample.image for sample in labels.samples}) < len(labels.samples)
+    finds = ("several" if has_several else "one") if photo_search else None
+    card = model.card.model_copy(update={"finds": finds, "two_sided": settings.two_sided})
+    return replace(model, card=card, photo_search=photo_search)
 
 
 def _with_training_images(model: Model, sources: TrainingSources) -> Model:

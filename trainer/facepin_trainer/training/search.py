@@ -11,11 +11,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from facepin.aligner import Aligner
 from facepin.errors import OptionError
 from facepin.geometry import Array, as_complex, as_pairs, similarity
-from facepin.model.arrays import MAX_SEARCH_STARTS, Retries
+from facepin.model.arrays import MAX_SEARCH_STARTS, Model, Retries
 from facepin_trainer.augment.crop_cache import CropCache, box_frames, load_cache
-from facepin_trainer.datasets import Dataset
+from facepin_trainer.datasets import Dataset, Sample
+from facepin_trainer.datasets.dataset import group_by
+from facepin_trainer.evaluation.finding import find_objects
 from facepin_trainer.settings import Settings
 from facepin_trainer.shapes import mean_shape
 
@@ -28,6 +31,9 @@ _FACE_SHIFTS = (0, 0, 0, 0, 0, 0.35, 0.35j, -0.35, -0.35j)
 _NEAR_SHIFT, _NEAR_DEGREES = 0.25, 35
 # The spacing of the search grid: in object lengths, in degrees, and as a ratio of sizes.
 _SHIFT_STEP, _DEGREES_STEP, _SIZE_STEP = 0.36, 30, 1.45
+_FINE_STEPS = 0.2, 1.25  # The spacing and the ratio, for a model that does not search its box.
+_MIN_PHOTO_SHARE = 0.02  # A photo is not searched for objects smaller than this share of its side.
+_THRESHOLDS, _MAX_TUNING_PHOTOS = (0.3, 0.5, 0.7, 0.8, 0.9, 0.95), 50
 _BACKGROUND_CROPS, _BACKGROUND_RESOLUTION = 600, 128
 
 
@@ -82,13 +88,7 @@ def search_grid(dataset: Dataset, frames: tuple[Array, Array]) -> Retries:
     For a model that takes whole images, the positions cover the whole image.
     """
     shifts, sides = _in_box_units(dataset, frames)
-    degrees = _degrees_from_mean(sides)
-    if np.quantile(abs(degrees), 0.95) > 60:
-        degrees = np.array([0, 360 - _DEGREES_STEP])
-    angles = np.angle(sides.sum()) + np.radians(_steps(degrees.min(), degrees.max(), _DEGREES_STEP))
-    low, high = np.quantile(np.log(abs(sides)), (0.03, 0.97))
-    margin = min(np.log(_SIZE_STEP), high - low) / 2
-    sizes = np.exp(_steps(low + margin, high - margin, np.log(_SIZE_STEP)))
+    sizes, angles = _sizes(abs(sides), _SIZE_STEP), _angles(sides)
     corners = as_pairs(shifts)
     if dataset.whole_image:
         images = np.array([sample.size for sample in dataset.samples])
@@ -110,24 +110,65 @@ def search_grid(dataset: Dataset, frames: tuple[Array, Array]) -> Retries:
     return Retries(starts, 0.5, 1.0, 0.5, keep=min(12, len(starts)), refits=2, searches_box=True)
 
 
+def photo_grid(dataset: Dataset, frames: tuple[Array, Array]) -> Retries:
+    """Returns the sizes and angles at which to search a whole photo, from those in the labels."""
+    sides = frames[1] / np.sqrt([np.prod(sample.known_size) for sample in dataset.samples])
+    # Real frames are the boxes themselves. A model trained on those needs a closer start.
+    spacing, ratio = (_SHIFT_STEP, _SIZE_STEP) if np.iscomplexobj(sides) else _FINE_STEPS
+    sizes = _sizes(abs(sides).clip(_MIN_PHOTO_SHARE), ratio)
+    turns = np.outer(sizes, np.exp(1j * _angles(sides))).ravel()
+    spacing = max(spacing, 1.01 * float(np.sqrt((abs(turns) ** -2).sum() / MAX_SEARCH_STARTS)))
+    starts = as_pairs(np.stack([turns, 0 * turns], axis=1)).reshape(-1, 4)
+    return Retries(starts, 0.7, 1.0, 0.5, keep=200, refits=3, spacing=spacing)
+
+
+def with_tuned_threshold(model: Model, samples: list[Sample]) -> tuple[Model, str]:
+    """Chooses the lowest score at which a photo search answers, by its F1 on held-out samples.
+
+    Also returns a sentence that says how well the search then does.
+    """
+    assert model.photo_search is not None
+    photos = list(dict.fromkeys(sample.image for sample in samples))[:_MAX_TUNING_PHOTOS]
+    samples = [sample for sample in samples if sample.image in photos]
+    lenient = replace(model, photo_search=replace(model.photo_search, min_score=_THRESHOLDS[0]))
+    scores, errors = find_objects(Aligner(lenient, commercial_only=False), samples)
+    is_kept = scores >= np.array(_THRESHOLDS)[:, None]
+    hits, answers = (is_kept & ~np.isnan(errors)).sum(axis=1), is_kept.sum(axis=1)
+    f1 = 2 * hits / (answers + len(samples))
+    # Few photos often leave several thresholds equal, and the middle one is then the safest.
+    best = np.flatnonzero(f1 == f1.max())
+    chosen = best[len(best) // 2]
+    tuned = replace(model.photo_search, min_score=_THRESHOLDS[chosen])
+    return replace(model, photo_search=tuned), (
+        f"Without boxes, the model finds {hits[chosen]} of the {len(samples)} objects in "
+        f"{len(photos)} held-out photos, and gives {answers[chosen] - hits[chosen]} wrong answers."
+    )
+
+
 def load_background(
     dataset: Dataset, frames: tuple[Array, Array], training: Array, positives: CropCache
 ) -> CropCache | None:
     """Returns crops of the background of the `training` images, as negatives for the score.
 
-    Their sampling weights add up to 0.35 times those of `positives`.
+    Every object in those images is taken to be labelled. The crops' sampling weights add
+    up to 0.35 times those of `positives`.
     """
-    if not dataset.whole_image:  # Outside a box there may be other objects, which have no labels.
-        return None
     rng = np.random.default_rng(0)
     chosen = rng.choice(training, _BACKGROUND_CROPS)
     samples = [dataset.samples[index] for index in chosen]
     positions = as_complex(rng.random((len(chosen), 2)) * [sample.size for sample in samples])
-    centres, sides = (part[chosen] for part in frames)
-    away = np.flatnonzero(abs(positions - centres) > 0.7 * abs(sides))
+    in_image = group_by(range(len(dataset.samples)), lambda at: dataset.samples[at].image)
+
+    def is_away(sample: Sample, position: complex) -> bool:
+        objects = in_image[sample.image]
+        is_other_side = [dataset.samples[at].is_flipped != sample.is_flipped for at in objects]
+        seen = np.where(is_other_side, sample.known_size[0] - 1 - position.conjugate(), position)
+        return bool((abs(seen - frames[0][objects]) > 0.7 * abs(frames[1][objects])).all())
+
+    away = np.flatnonzero(list(map(is_away, samples, positions)))
     if not len(away):
         return None
-    sides = sides * np.exp(2j * np.pi * rng.random(len(chosen)))
+    sides = frames[1][chosen] * np.exp(2j * np.pi * rng.random(len(chosen)))
     shape, hidden = np.nanmean(positives.shapes, axis=0), np.ones(len(dataset.point_names), bool)
     negatives = [
         replace(samples[at], points=as_pairs(positions[at] + sides[at] * shape), hidden=hidden)
@@ -137,6 +178,20 @@ def load_background(
     cache = load_cache(replace(dataset, samples=negatives), places, _BACKGROUND_RESOLUTION, False)
     share = 0.35 * positives.emphasis.sum() / len(away)
     return replace(cache, emphasis=np.full(len(away), share), is_synthetic=np.ones(len(away), bool))
+
+
+def _sizes(lengths: Array, ratio: float) -> Array:
+    low, high = np.quantile(np.log(lengths), (0.03, 0.97))
+    margin = min(np.log(ratio), high - low) / 2
+    return np.asarray(np.exp(_steps(low + margin, high - margin, np.log(ratio))))
+
+
+def _angles(sides: Array) -> Array:
+    degrees = _degrees_from_mean(sides)
+    if np.quantile(abs(degrees), 0.95) > 60:
+        degrees = np.array([0, 360 - _DEGREES_STEP])
+    steps = _steps(degrees.min(), degrees.max(), _DEGREES_STEP)
+    return np.asarray(np.angle(sides.sum()) + np.radians(steps))
 
 
 def _in_box_units(dataset: Dataset, frames: tuple[Array, Array]) -> tuple[Array, Array]:

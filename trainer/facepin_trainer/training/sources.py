@@ -14,9 +14,10 @@ from facepin.schemes import IBUG68, mirror_order
 from facepin_trainer.augment.corpus import corpus_cache, read_corpus
 from facepin_trainer.augment.crop_cache import CropCache, box_frames, joined, load_cache
 from facepin_trainer.augment.data import TrainingData, emphasis_of
+from facepin_trainer.checks.sides import one_sided
 from facepin_trainer.datasets import Dataset
 from facepin_trainer.settings import Settings
-from facepin_trainer.training.search import load_background, object_frames, search_grid
+from facepin_trainer.training.search import load_background, object_frames, photo_grid, search_grid
 from facepin_trainer.training.splitting import split
 
 # Labelled photos rarely show profiles, so the trees also train on a corpus's faces beyond this yaw
@@ -32,6 +33,7 @@ class LoadedSources(NamedTuple):
     """The held-out samples with their whole images; None when training on corpora alone."""
     search: Retries | None
     """The grid of starts, if the model is to search for its object."""
+    photo_search: Retries | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class TrainingSources:
             return LoadedSources(data, joined(extras) if extras else None, None, None)
 
         emphasis = emphasis_of(labels, self.emphasised, shut_eyes=settings.rare_shapes > 0)
-        frames, cache = _load_crops(labels, order, settings)
+        learnt = one_sided(labels) if settings.two_sided else labels
+        frames, cache = _load_crops(learnt, order, settings)
         trained, held = split(labels, settings.validation, settings.seed)
         unlabelled = np.isnan(cache.shapes[trained]).all(axis=0)
         if unlabelled.any():
@@ -73,14 +76,16 @@ class TrainingSources:
         if self.corpora:
             extras.append(corpus)
             training = _with_profiles(training, corpus.subset(yaws > _PROFILE_YAW))
-        background = load_background(labels, frames, trained, training) if settings.search else None
+        searches_image = settings.search if labels.whole_image else settings.search_photos
+        background = load_background(learnt, frames, trained, training) if searches_image else None
         held_samples = [labels.samples[index] for index in held]
         held_out = cache.subset(held) if len(held) else None
         return LoadedSources(
             TrainingData(training, held_out, order, labels.scheme, background),
             joined(extras) if extras else None,
             replace(labels, samples=held_samples, all_points=None) if len(held) else None,
-            search_grid(labels, frames) if settings.search else None,
+            search_grid(learnt, frames) if settings.search else None,
+            photo_grid(learnt, frames) if searches_image and not labels.whole_image else None,
         )
 
     def _corpus(self) -> tuple[CropCache, Array, Array]:

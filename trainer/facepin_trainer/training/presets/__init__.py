@@ -20,6 +20,8 @@ Values = dict[str, object]
 # The presets were tuned on 300-W, which has this many images and points.
 _REFERENCE_IMAGES, _REFERENCE_POINTS = 2869, 68
 _MIN_GROUPS = 24
+FINE_TUNE = "fine-tune"
+_FINE_TUNING_VIEWS = 1200
 
 PRESETS: dict[str, Values] = {
     path.stem: tomllib.loads(path.read_text())
@@ -32,6 +34,15 @@ _SEARCH_SETTINGS: Values = (
     | {"first_radius": 0.35, "last_radius": 0.025, "candidates": 96, "rare_shapes": 0.5}
     | {"resolution": 160, "low_quality": 0.0, "judge_trees": 240, "good_error": 0.08}
 )
+# Further overrides for finding an object with few points in whole photos, where much looks like it.
+_FEW_POINTS = 8
+_FEW_POINT_SETTINGS: Values = {
+    "between_probes": 0.5,
+    "groups": 48,
+    "depth": 5,
+    "robustness": 0.5,
+    "shrinkage": 0.17,
+} | {"judge_trees": 288}
 
 
 def validate_settings(values: Mapping[str, object]) -> Settings:
@@ -52,18 +63,37 @@ def settings_for(preset: str, dataset: "Dataset | None", chosen: Mapping[str, ob
     The presets that reproduce a paper are not adapted.
     """
     values = PRESETS[preset]
-    if dataset and not preset.endswith("-paper"):
-        # Imported late because it loads numba, which would slow `--help` down.
+    if dataset and preset == FINE_TUNE:
+        values = values | _adapted_for_fine_tuning(validate_settings(values), dataset)
+    elif dataset and not preset.endswith("-paper"):
+        # Imported late because they load numba and SciPy, which would slow `--help` down.
+        from facepin_trainer.checks.sides import is_two_sided, one_sided
         from facepin_trainer.training.search import needs_search
 
+        given = validate_settings({**values, **chosen})
         values = values | _adapted_to(validate_settings(values), dataset)
-        if (
-            validate_settings({**values, **chosen}).search
-            if "search" in chosen
-            else needs_search(dataset)
-        ):
+        values["two_sided"] = given.two_sided if "two_sided" in chosen else is_two_sided(dataset)
+        if values["two_sided"]:
+            dataset = one_sided(dataset)
+        if given.search if "search" in chosen else needs_search(dataset):
             values |= _SEARCH_SETTINGS | {"search": True}
+        is_boxed_object = not (dataset.whole_image or dataset.has_face_scheme)
+        values["search_photos"] = is_boxed_object and len(dataset.point_names) > 1
+        is_searched = values["search_photos"] and values.get("search")
+        if is_searched and len(dataset.point_names) <= _FEW_POINTS:
+            values |= _FEW_POINT_SETTINGS
     return validate_settings({**values, **chosen})
+
+
+def _adapted_for_fine_tuning(settings: Settings, dataset: "Dataset") -> Values:
+    points, views = len(dataset.point_names), round(_FINE_TUNING_VIEWS / len(dataset.samples))
+    trees = max(round(settings.trees * math.sqrt(points / _REFERENCE_POINTS)), 2 * points, 96)
+    values: Values = {"trees": min(trees, 2000), "views": min(max(views, settings.views), 100)}
+    if points < _MIN_GROUPS:
+        values["groups"] = points * math.ceil(_MIN_GROUPS / points)
+    elif points > 2 * _REFERENCE_POINTS:
+        values |= {"first_components": 63, "components": 127}
+    return values
 
 
 def _adapted_to(settings: Settings, dataset: "Dataset") -> Values:

@@ -52,6 +52,11 @@ def place_probes(
             anchors = rng.integers(points, size=len(anchors))
         distances = radius * rng.random(len(anchors)) ** 0.75
         offsets = distances * np.exp(2j * np.pi * rng.random(len(anchors)))
+        if settings.between_probes and points > 1:
+            # A few landmarks leave most of the object unseen, such as the edges between corners.
+            others = (landmarks + rng.integers(1, points, groups)) % points
+            shares = 0.5 * rng.random(groups) * (rng.random(groups) < settings.between_probes)
+            offsets += np.repeat(shares * (mean[others] - mean[landmarks]), settings.probes)
     stage = Stage(
         anchors.astype(np.int16),
         as_pairs(offsets),
