@@ -41,8 +41,9 @@ _FIRST_RESTART = 0xD0
 _RESTART_CYCLE = 8
 # Extra pixels to decode around a window: one for interpolation, and two for chroma upsampling.
 _MARGIN = 3
-# Cutting a rectangle out first saves time if it is at most this fraction of its band.
-_MAX_CUT_SHARE = 0.5
+# Cutting a rectangle out first saves time if it is at most this fraction of its band. The fixed
+# cost of cutting is counted as so many more pixels of the rectangle.
+_MAX_CUT_SHARE, _CUT_COST_PIXELS = 0.5, 40_000
 _MAX_CACHED_BYTES = 4096  # The tables of an ordinary JPEG take under a kilobyte.
 # Grey, and colour with luma sampled 1 x 1, 2 x 1, 1 x 2 or 2 x 2 times as finely as chroma.
 _USUAL_SAMPLING = re.compile(rb"[\x11\x21\x12\x22](\x11\x11)?")
@@ -171,7 +172,8 @@ def decode_jpeg(
 
     pixels = np.zeros((height, width, 3) if colour else (height, width), np.uint8)
     band = pixels[band_top:bottom]
-    is_worth_cutting = not colour and (right - left) * (bottom - top) <= _MAX_CUT_SHARE * band.size
+    cost = (right - left) * (bottom - top) + _CUT_COST_PIXELS
+    is_worth_cutting = not colour and cost <= _MAX_CUT_SHARE * band.size
     if is_worth_cutting and _decode_rectangle(coded, header, band, left, top - band_top, right):
         return pixels
     picture = b"".join((header.with_height(len(band)), coded, END_OF_IMAGE))

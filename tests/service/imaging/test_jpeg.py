@@ -18,6 +18,11 @@ PROGRESSIVE = saved(portrait(), "JPEG", progressive=True)
 TOP = np.array([[0.0, 0, 50, 20]])
 
 
+@pytest.fixture(autouse=True)
+def cut_small_images_too(monkeypatch):
+    monkeypatch.setattr("facepin.imaging.jpeg._CUT_COST_PIXELS", 0)
+
+
 @pytest.mark.parametrize("data", [PLAIN, RESTARTING, PROGRESSIVE], ids=len)
 def test_pixels_equal_opencv(data):
     encoded = np.frombuffer(data, np.uint8)
