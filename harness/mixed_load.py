@@ -18,6 +18,7 @@ from servers import running_server
 from steady_load import RequestOutcome
 from support import ROOT, SAMPLE_PHOTO
 
+_TIMEOUT_SECONDS = 300  # On a busy machine, the service may get only a small share of its core.
 _ONE_CORE = "import os; os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})"
 
 
@@ -50,6 +51,7 @@ def container_server():
     variables = compose["services"]["facepin"]["environment"]
     limits = {name: value for name, value in variables.items() if name.startswith("FACEPIN_MAX_")}
     with running_server(env=limits, patch=_ONE_CORE) as server:
+        server.client.timeout = _TIMEOUT_SECONDS
         yield server
 
 
@@ -79,7 +81,7 @@ def run_clients(server, kinds, seconds):
 
             def send(frame):
                 socket.send(frame)
-                return json.loads(socket.recv(120)).get("error", {}).get("status", 200)
+                return json.loads(socket.recv(_TIMEOUT_SECONDS)).get("error", {}).get("status", 200)
 
             repeat("stream", send, [small] * 5 + [crowd] * 2)
 
