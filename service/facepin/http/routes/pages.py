@@ -7,6 +7,9 @@ from importlib.resources.abc import Traversable
 
 from fastapi import Request, Response
 
+from facepin.detection import DEFAULT_THRESHOLD
+from facepin.pipeline.result import to_json
+
 Page = Callable[[Request], Awaitable[Response]]
 _SWAGGER_FILES = ("swagger-ui-bundle.js", "swagger-ui.css")
 
@@ -18,9 +21,16 @@ def pages() -> Iterator[tuple[str, Page]]:
         yield path, _file(static / folder / "index.html")
         for file in (static / folder).iterdir():
             yield f"/static/{folder}/{file.name}", _file(file)
+    yield "/static/demo/constants.json", _demo_constants
     yield "/sample.jpg", _file(files("facepin") / "samples" / "astronaut.jpg")
     for name in _SWAGGER_FILES:
         yield f"/static/swagger/{name}", _file(files("fastapi_swagger.resources") / name)
+
+
+async def _demo_constants(request: Request) -> Response:
+    """The package's own values that the demo page needs, so that the page holds no copy of them."""
+    constants = {"threshold": DEFAULT_THRESHOLD}
+    return Response(to_json(constants), media_type="application/json")
 
 
 def _file(file: Traversable) -> Page:

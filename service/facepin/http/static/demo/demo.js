@@ -1,35 +1,44 @@
 // The demo page's state and event handlers. view.js renders the state.
 //
-// Every control calls change(), which clears the results, aborts the running requests and starts
-// again. Each step fetches only what the state still lacks, so it is safe to abort at any point.
+// Every control calls change(), which aborts the running requests and starts again. Each step
+// fetches only what has changed, and results stay on the page until new ones replace them, so it is
+// safe to abort at any point.
 
-import { address, credentials, curlCommand, request, stageTimes } from "./api.js";
+import { address, credentials, requestJson } from "./api.js";
 import * as overlay from "./overlay.js";
-import { $, render } from "./view.js";
+import { Photo } from "./photo.js";
+import { $, boxesAsText, render } from "./view.js";
 import * as webcam from "./webcam.js";
 
-const SAMPLE_BOX = "178,74,270,172";
-const SHOWN = ["pose", "eyes", "quality", "point_scores", "pupils"];
-const CROP_SIZES = { arcface: 112, insightface: 256, ffhq: 512 };
-const MAX_LARGE_CROPS = 12;
+const SHOWN = ["mesh", "gaze", "blendshapes", "pose", "eyes", "quality", "point_scores", "pupils", "five_points"];
 const RECONNECT_AFTER = 1000; // milliseconds
+const SLOW_AFTER = 6000; // milliseconds
 // Without a detector, the webcam tries central boxes of these relative sizes in turn, until one holds a face.
 const TRIAL_SIZES = [0.4, 0.5, 0.32, 0.62];
 
-const noResults = () => ({ error: null, answer: null, crops: [], times: [], curl: "" });
 const state = {
   // What the user chose.
-  photo: { isSample: true }, // gains `file`, then `url` and `size`, as it loads
-  camera: null, // set while the webcam is wanted in place of the photo: { off, opening, size }
+  photo: null,
+  nextPhoto: new Photo(), // It replaces `photo` once it has loaded.
+  camera: null, // Set while the webcam is wanted in place of the photo: { off, opening, size, boxes, results }.
   modelName: null,
-  box: "",
-  template: "arcface",
-  chosen: 0,
-  drawing: false, // on a touch screen: a drag draws a box rather than scrolling
-  // The service's responses.
+  effort: "auto",
+  threshold: null,
+  detects: true,
+  chosenBox: null, // The chosen face is the one that overlaps it most, so the choice outlives a new answer.
+  drawing: false, // On a touch screen: a drag draws a box rather than scrolling.
+  // The service's answers.
   service: null,
+  constants: null,
+  reconnect: true, // Whether `service` must be fetched.
+  // What the page is doing.
   busy: false,
-  ...noResults(),
+  slow: false,
+  error: null,
+  outdated: false, // Whether the results are still those from before the last change.
+  get source() {
+    return this.camera?.size ? this.camera : this.photo;
+  },
   get model() {
     const named = (wanted) => this.service?.models.find(({ name }) => name === wanted);
     return named(this.modelName) ?? named(this.service?.default);
@@ -38,13 +47,14 @@ const state = {
     return this.model?.needs_boxes === false;
   },
   get faces() {
-    return this.answer?.faces ?? [];
+    return this.source?.results?.answer?.faces ?? [];
   },
   get face() {
-    return this.faces[this.chosen] ?? this.faces[0];
+    return this.faces[overlay.closest(this.faces.map(({ box }) => box), this.chosenBox)] ?? this.faces[0];
   },
 };
 let working = new AbortController();
+let lastControl = null; // It gets the focus back when the message's buttons or the key's form go.
 
 function show(changes) {
   render(Object.assign(state, changes));
@@ -54,118 +64,145 @@ async function change(changes) {
   working.abort();
   const { signal } = (working = new AbortController());
   if ("camera" in changes) state.camera?.off.abort();
-  // After an error, fetch the model list again: the service may have restarted with other models or keys.
-  if (state.error) state.service = null;
-  show({ ...noResults(), busy: true, drawing: false, ...changes });
+  state.photo?.dropCrop();
+  show({ error: null, busy: true, slow: false, drawing: false, ...changes });
   const showIfCurrent = (found) => {
     signal.throwIfAborted();
     show(found);
   };
+  const timer = setTimeout(() => signal.aborted || show({ slow: true }), SLOW_AFTER);
   try {
     await (state.camera ? followWebcam : alignPhoto)(signal, showIfCurrent);
     showIfCurrent({ busy: false });
   } catch (error) {
-    if (signal.aborted) return;
-    if (state.camera && !state.camera.size) {
-      state.camera.off.abort();
-      state.camera = null;
-    }
-    show({ busy: false, error });
+    // The service may have restarted with other models or keys.
+    if (!signal.aborted) show({ busy: false, error, reconnect: true });
+  } finally {
+    clearTimeout(timer);
   }
 }
 
+/** Returns the options that every request for faces takes. */
 async function connect(signal, found) {
-  if (!state.service) found({ service: await (await request(address("models"), signal)).json() });
+  if (!state.constants) {
+    const { json: constants } = await requestJson(address("static/demo/constants.json"), signal);
+    found({ constants, threshold: constants.threshold });
+  }
+  if (state.reconnect) {
+    state.photo?.forgetAnswers();
+    found({ service: (await requestJson(address("models"), signal)).json, reconnect: false });
+  }
   const { name, includes } = state.model;
-  return { model: name, include: SHOWN.filter((key) => includes.includes(key)).join() };
+  return { model: name, effort: state.effort, include: SHOWN.filter((key) => includes.includes(key)).join() };
 }
 
 async function alignPhoto(signal, found) {
+  if (state.nextPhoto) {
+    await state.nextPhoto.load(signal).catch((error) => {
+      // Only a file that failed through no fault of its own is worth another try.
+      if (![0, 401, 408].includes(error.status) && !(error.status >= 429)) found({ nextPhoto: null });
+      throw error;
+    });
+    signal.throwIfAborted();
+    state.photo?.close();
+    found({ photo: state.nextPhoto, nextPhoto: null, chosenBox: null });
+  }
   const { photo } = state;
-  photo.file ??= new File([await (await request(address("sample.jpg"), signal)).blob()], "sample.jpg");
-  if (!photo.url) Object.assign(photo, await displayable(photo.file, signal));
-  found({});
+  if (!photo) return;
+  found({ outdated: true });
   const options = await connect(signal, found);
-  if (photo.isSample && !state.box && !state.canSearch) found({ box: SAMPLE_BOX });
-  const { box, template } = state;
-  if (!box && !state.canSearch) return;
-
-  const url = address("align", { ...options, box });
-  const began = performance.now();
-  const response = await request(url, signal, photo.file);
-  const answer = await response.json();
-  const times = [...stageTimes(response), ["round trip", performance.now() - began]];
-  found({ answer, times, curl: curlCommand(url, photo.isSample ? null : photo.file.name) });
-
-  if (!answer.faces.length || state.model.scheme !== "ibug68") return;
-  const size = answer.faces.length > MAX_LARGE_CROPS ? CROP_SIZES.arcface : CROP_SIZES[template];
-  const cropUrl = address("align/crop", { model: options.model, box, template, size });
-  const cropped = await (await request(cropUrl, signal, photo.file, "application/json")).json();
-  found({ crops: cropped.faces.map(({ crop }) => crop.image) });
-}
-
-/** Returns the photo's URL and size. The service converts all but JPEGs, since browsers differ in the
- * formats that they support and in how they orient them. */
-async function displayable(file, signal) {
-  const loaded = async (blob) => {
-    const image = Object.assign(new Image(), { src: URL.createObjectURL(blob) });
-    await image.decode();
-    return { url: image.src, size: [image.naturalWidth, image.naturalHeight] };
-  };
-  // Recognise a JPEG by its first bytes, since a file's name and type are often wrong.
-  const [first, second] = new Uint8Array(await file.slice(0, 2).arrayBuffer());
-  const asItIs = first === 0xff && second === 0xd8 && (await loaded(file).catch(() => null));
-  if (asItIs) return asItIs;
-  const form = new FormData();
-  form.append("boxes", "[]");
-  form.append("image", file);
-  const response = await request(address("align/preview"), signal, form).catch((error) => {
-    if ([413, 415, 422].includes(error.status)) error.message = `${file.name}: ${error.message}`;
-    throw error;
-  });
-  return loaded(await response.blob());
+  const threshold = state.canSearch && state.detects ? state.threshold : null;
+  await photo.align(state.model, options, threshold, signal);
+  found({ outdated: false });
+  if (!state.face || state.model.scheme !== "ibug68") return;
+  const [{ value: template, dataset }] = $("template").selectedOptions;
+  await photo.cropFace(state.face, { ...options, include: null, template, size: dataset.size }, threshold, signal);
 }
 
 /** Streams until it is stopped, and reconnects whenever the stream fails. */
 async function followWebcam(signal, found) {
   const { camera } = state;
-  camera.size = await (camera.opening ??= webcam.open(camera.off.signal));
-  let box = parsedBox();
-  let trials = 0;
-  const nextBox = () => {
-    const lost = !state.faces.length && !state.canSearch;
-    const next = box ?? (lost && overlay.centralBox(TRIAL_SIZES[trials++ % TRIAL_SIZES.length]));
-    box = null;
-    return next;
+  const backToPhoto = (error) => {
+    if (camera === state.camera) change({ camera: null, error: Object.assign(error, { ofCamera: true }) });
   };
-  const onResult = (answer, time) => found({ answer, times: [["round trip", time]], error: null, busy: false });
-  found({ box: "" });
+  camera.opening ??= webcam.open(camera.off.signal, backToPhoto).catch(backToPhoto);
+  camera.size ??= await camera.opening;
+  found({});
+  let trials = 0;
+  const nextBoxes = () => {
+    // The tracker follows a face from then on, so each box is sent once.
+    const boxes = camera.boxes.splice(0);
+    if (boxes.length) return boxes;
+    if (state.faces.length || state.canSearch) return undefined;
+    return [overlay.centralBox(TRIAL_SIZES[trials++ % TRIAL_SIZES.length])];
+  };
+  const onResult = (answer, time) => {
+    camera.size = [answer.image.width, answer.image.height];
+    camera.results = { model: state.model, answer, times: [["round trip", time]] };
+    found({ chosenBox: state.face?.box, error: null, busy: false });
+  };
   for (;;) {
     try {
-      await webcam.stream(await connect(signal, found), signal, { nextBox, onResult });
+      const options = { ...(await connect(signal, found)), threshold: state.threshold };
+      await webcam.stream(options, signal, { nextBoxes, onResult });
     } catch (error) {
-      found({ ...noResults(), service: null, error });
+      signal.throwIfAborted();
+      camera.results = null;
+      found({ error, busy: false, reconnect: true });
       if (error.status === 401) return;
       await new Promise((resume) => setTimeout(resume, RECONNECT_AFTER));
     }
   }
 }
 
-function parsedBox() {
-  const box = state.box.split(",").map(Number);
-  return box.length === 4 && box.every(Number.isFinite) ? box : null;
-}
-
-function openPhoto(photo, box = "") {
-  URL.revokeObjectURL(state.photo.url);
-  change({ photo, box, camera: null, chosen: 0 });
+function openPhoto(file, boxes = []) {
+  change({ nextPhoto: Object.assign(new Photo(file), { boxes }), camera: null });
 }
 
 function toggleWebcam() {
-  if (!state.camera) return change({ camera: { off: new AbortController() }, box: "" });
+  if (!state.camera) return change({ camera: { off: new AbortController(), boxes: [] } });
   if (!state.camera.size) return change({ camera: null });
-  const box = state.canSearch ? null : state.face?.box.map(Math.round).join();
-  openPhoto({ file: webcam.snapshot() }, box ?? "");
+  const needsBoxes = !state.canSearch || !state.detects;
+  openPhoto(webcam.snapshot(), needsBoxes ? state.faces.map(({ box }) => box.map(Math.round)) : []);
+}
+
+/** The webcam's stream goes on, since a new one would lose the faces that it follows. */
+function changeFaces(changes, boxes = state.source?.boxes) {
+  if (!state.source) return;
+  state.source.boxes = boxes;
+  if (state.camera) show({ drawing: false, ...changes });
+  else change(changes);
+}
+
+/** Adds a box, in place of `old` or else of one that was drawn around the same face. */
+function addBox(box, old) {
+  const isReplaced = (other) => (old ? other === old : overlay.overlap(other, box) > overlay.SAME_FACE);
+  changeFaces({ chosenBox: box }, [...(state.source?.boxes ?? []).filter((other) => !isReplaced(other)), box]);
+}
+
+/** The user's box that the keys act on: the chosen one, or else the latest. */
+function currentBox() {
+  const boxes = state.source?.boxes ?? [];
+  return boxes[overlay.closest(boxes, state.chosenBox)] ?? boxes.at(-1);
+}
+
+function alignTypedBoxes() {
+  const boxes = $("box").value.split(";").filter((text) => text.trim());
+  const numbers = boxes.map((text) => text.trim().split(/\s*,\s*|\s+/).map(parseFloat));
+  if (!numbers.every((box) => box.length === 4 && box.every(Number.isFinite))) {
+    return show({ error: new Error("A box is four numbers, such as 178,74,270,172. Put a semicolon between boxes.") });
+  }
+  $("box").value = boxesAsText(numbers);
+  state.photo?.forgetAnswers();
+  changeFaces({ chosenBox: numbers.at(-1) }, numbers);
+}
+
+/** Closes the message, and gives up whatever it was about. */
+function dismiss() {
+  if (state.camera) return change({ camera: null });
+  if (state.nextPhoto && state.photo) return change({ nextPhoto: null });
+  if (!state.error) working.abort();
+  show({ error: null, busy: state.busy && !working.signal.aborted });
 }
 
 function save(name, url) {
@@ -185,8 +222,8 @@ function on(target, name, handler) {
   });
 }
 
-const take = ([file]) => file && openPhoto({ file });
-const stem = () => (state.camera ? "webcam" : state.photo.file.name.replace(/\.\w+$/, ""));
+const take = ([file]) => file && openPhoto(file);
+const returnFocus = () => (lastControl ?? $("choose")).focus({ preventScroll: true });
 
 on($("choose"), "click", () => $("file").click());
 on($("file"), "change", () => {
@@ -200,38 +237,61 @@ on(document, "drop", ({ dataTransfer }) => {
   take(dataTransfer.files);
 });
 document.addEventListener("paste", ({ clipboardData }) => take(clipboardData.files));
-on($("sample"), "click", () => openPhoto({ isSample: true }));
+on(document, "focusin", ({ target }) => {
+  if (!target.closest("#actions, #key-form")) lastControl = target;
+});
+on($("sample"), "click", () => openPhoto());
 on($("webcam"), "click", toggleWebcam);
 on($("draw"), "click", () => show({ drawing: !state.drawing }));
-on($("retry"), "click", () => change({}));
-on($("model"), "change", () => change({ modelName: $("model").value }));
-on($("template"), "change", () => change({ template: $("template").value }));
-on($("box-form"), "submit", () => change({ box: $("box").value.trim() }));
-on($("detect"), "click", () => {
-  $("box").value = "";
-  change({ box: "" });
+on($("retry"), "click", () => {
+  returnFocus();
+  if (state.error?.ofCamera) toggleWebcam();
+  else change({});
 });
-on($("face"), "change", () => show({ chosen: $("face").selectedIndex }));
+on($("dismiss"), "click", () => {
+  returnFocus();
+  dismiss();
+});
+on($("layers"), "change", () => show({}));
+on($("turn"), "input", () => show({}));
+on(window, "resize", () => show({}));
+on($("model"), "change", () => change({ modelName: $("model").value }));
+on($("effort"), "change", () => change({ effort: $("effort").value }));
+on($("threshold"), "input", () => show({ threshold: $("threshold").valueAsNumber }));
+on($("threshold"), "change", () => change({}));
+on($("detect"), "change", () => change({ detects: $("detect").checked }));
+on($("template"), "change", () => change({}));
+on($("box-form"), "submit", alignTypedBoxes);
+on($("clear"), "click", () => {
+  $("box").value = "";
+  alignTypedBoxes();
+});
+on($("face"), "change", () => changeFaces({ chosenBox: state.faces[$("face").selectedIndex]?.box }));
 on($("key-form"), "submit", () => {
   credentials.key = $("key").value.trim();
+  returnFocus();
   change({});
 });
-on($("save-json"), "click", () => saveBlob(`${stem()}.json`, new Blob([JSON.stringify(state.answer)])));
-on($("save-crop"), "click", () => save(`${stem()}.face${$("face").selectedIndex + 1}.png`, $("crop").src));
+on($("save-json"), "click", () => {
+  const { stem = "webcam", results } = state.source;
+  saveBlob(`${stem}.json`, new Blob([JSON.stringify(results.answer)]));
+});
+on($("save-crop"), "click", () => save(state.photo.crop.name, state.photo.crop.url));
 on($("save-photo"), "click", () => saveBlob(state.photo.file.name, state.photo.file));
 on($("copy"), "click", async () => {
   getSelection().selectAllChildren($("curl"));
   // Browsers provide no clipboard API to pages served over plain HTTP.
-  await navigator.clipboard?.writeText(state.curl);
+  await navigator.clipboard?.writeText($("curl").textContent);
   $("copy").textContent = navigator.clipboard ? "Copied" : "Selected";
 });
 overlay.listen({
-  currentBox: () => parsedBox() ?? state.face?.box,
+  currentBox,
   touchDraws: () => state.drawing,
-  onBox: (box) => change({ box: box.join() }),
+  onBox: addBox,
+  onDelete: (box) => changeFaces({}, state.source.boxes.filter((other) => other !== box)),
   onTap(x, y) {
-    const tapped = state.faces.findIndex(({ box: [x1, y1, x2, y2] }) => x > x1 && x < x2 && y > y1 && y < y2);
-    if (tapped >= 0) show({ chosen: tapped });
+    const tapped = state.faces.find(({ box: [x1, y1, x2, y2] }) => x > x1 && x < x2 && y > y1 && y < y2);
+    if (tapped) changeFaces({ chosenBox: tapped.box });
   },
 });
 change({});
