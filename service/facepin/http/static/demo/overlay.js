@@ -85,7 +85,7 @@ function faceShapes(face, { layers, regions, triangles }, magnification) {
   const ray = (from, [x, y], length) => `M${from}l${x * side * length},${y * side * length}`;
   const pupils = (face.pupils ?? []).filter((_, at) => face.eyes && face.eyes[at ? "right" : "left"] !== null);
   const isSure = !isDoubtful(face);
-  const hasMesh = layers.mesh && face.mesh && isSure && onScreen >= MIN_MESH;
+  const hasMesh = layers.mesh && face.mesh && triangles && isSure && onScreen >= MIN_MESH;
   const shapes = [rectangle(face.box)];
   if (hasMesh) {
     shapes.push(path("mesh", meshPath(face.mesh, triangles), { "stroke-width": Math.min(0.8, onScreen / 300) }));

@@ -24,7 +24,7 @@ export function render(state) {
   renderMessage(state);
   renderPicture(state, model, offers);
   renderControls(state);
-  $("expression").hidden = !offers("mesh") || !offers("blendshapes");
+  $("expression").hidden = !offers("mesh") || !offers("blendshapes") || !state.constants.triangles;
   if (!$("expression").hidden) renderExpression(state);
   $("quality-card").hidden = !offers("quality");
   renderQuality(state.face);
