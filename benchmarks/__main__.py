@@ -15,6 +15,7 @@ import export
 import faces
 import fairness
 import features
+import id_photos
 import parts
 import photos
 import serving
@@ -31,6 +32,7 @@ ACCURACY = {
     "detection": detection.against_yunet,
     "parts": parts.eyes_and_lips,
     "derived": derived.accuracy,
+    "id-photos": id_photos.verdicts,
     "smoothing": smoothing.jitter_and_lag,
     "training": training.own_data,
     "fine-tuning": training.fine_tuning,

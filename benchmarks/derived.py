@@ -1,4 +1,4 @@
-"""The accuracy of the results derived from the landmarks: pose, visibility, eyes and quality."""
+"""The accuracy of the results derived from the landmarks: pose, visibility and eyes."""
 
 import json
 import subprocess
@@ -19,7 +19,6 @@ import contenders
 from context import MAIN_PYTHON, RunOptions
 from facepin import Aligner, Detector, read_image
 from facepin.derived.eyes import SHUT_BELOW
-from facepin.derived.quality import SUGGESTED_LEAST
 from facepin.geometry import Array, Pixels
 from facepin.imaging.encode import encode_image
 from facepin.imaging.video import Video
@@ -69,7 +68,7 @@ def accuracy(run: RunOptions) -> Iterator[str]:
         ratio over 0.27, and reads shut under {SHUT_BELOW}. The mouths start from four kinds of
         box: our detector's, YuNet's, dlib's, and that around the points. A closure of under
         {LONGEST_BLINK} s is a blink; blinking.mp4 shows three, and one long closure."""
-    yield table("Pose, visibility, eyes and quality", rows, method)
+    yield table("Pose, visibility and eyes", rows, method)
 
 
 def _row(data: str, measure: str, value: str, count: int) -> Row:
@@ -158,22 +157,6 @@ def _london(run: RunOptions, describe: Describe) -> Iterator[Row]:
     mouths = _column(neutral, "eyes")[:, 2]
     yield _share("london", "Neutral mouths with a ratio of at most 0.06", mouths <= 0.06)
     yield _row("london", "The widest neutral mouth", f"{np.nanmax(mouths):.3f}", len(mouths))
-
-    quality = _column(faces, "quality")
-    passes = (quality[:, :4] >= [*SUGGESTED_LEAST.values()]).all(1) & ~(quality[:, 4:] == 1).any(1)
-    yield _share("london", "Photos that pass every suggested quality threshold", passes)
-    degradations = {
-        ("eye_distance", "shrunk"): cv2.pyrDown,
-        ("sharpness", "blurred"): lambda image: cv2.GaussianBlur(image, (0, 0), 2),
-        ("brightness", "darkened"): lambda image: image // 2,
-        ("inside", "cut"): lambda image: image[:, : image.shape[1] * 3 // 5],
-    }
-    for (key, how), degrade in degradations.items():
-        pairs = zip(images[::4], faces[::4], strict=True)
-        falls = [
-            describe(degrade(one))["quality"][key] < face["quality"][key] for one, face in pairs
-        ]
-        yield _share("london", f"Photos whose `{key}` falls when they are {how}", falls)
 
 
 def _cost(run: RunOptions, include: list[str]) -> Iterator[Row]:

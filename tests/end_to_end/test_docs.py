@@ -12,7 +12,7 @@ import pytest
 import facepin
 from facepin.cli import main
 from facepin.derived.eyes import SHUT_BELOW
-from facepin.derived.quality import SUGGESTED_LEAST
+from facepin.derived.quality import SUGGESTED_LEAST, SUGGESTED_MOST
 from facepin_trainer.cli import main as trainer_main
 from facepin_trainer.training.presets import PRESETS, settings_for
 from manual import blocks, needs, on, shell, write_video
@@ -107,8 +107,10 @@ def test_the_table_of_presets():
 def test_the_suggested_thresholds():
     text = " ".join((ROOT / "docs/python.md").read_text("utf-8").split())
     assert f"An eye under {SHUT_BELOW} is" in text
-    rows = re.findall(r"\| `(\w+)` \|[^|]*\| At least ([\d.]+) \|", text)
-    assert {name: float(least) for name, least in rows} == SUGGESTED_LEAST
+    for bound, limits in (("least", SUGGESTED_LEAST), ("most", SUGGESTED_MOST)):
+        rows = re.findall(rf"\| `(\w+)` \|[^|]*\| At {bound} ([\d.]+) \|", text)
+        numbers = {name: limit for name, limit in limits.items() if limit is not False}
+        assert {name: float(limit) for name, limit in rows} == numbers
 
 
 def test_every_flag_in_the_manual_exists(capsys):

@@ -55,10 +55,10 @@ def test_the_id_check_prints_what_the_manual_shows():
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
-        (lambda: PHOTO // 5, "The face is too dark."),
-        (lambda: cv2.GaussianBlur(PHOTO, (0, 0), 3), "The face is blurred."),
+        (lambda: PHOTO // 5, "too_dark"),
+        (lambda: cv2.GaussianBlur(PHOTO, (0, 0), 3), "blurred"),
         (lambda: np.hstack([PHOTO, PHOTO]), "There must be one face, but 2 were found."),
-        (with_shut_eyes, "An eye is shut."),
+        (with_shut_eyes, "eyes_shut"),
     ],
 )
 def test_the_id_check_names_each_fault(change, fault):

@@ -94,6 +94,8 @@ def _cells(value: Any) -> str:
     """Format a field as comma-separated cells. Numbers get the same digits as in JSON."""
     if isinstance(value, dict):
         return ",".join(map(_cells, value.values()))
+    if isinstance(value, list) and value and isinstance(value[0], str):
+        value = " ".join(value)
     if isinstance(value, str):
         return csv_line([value])[:-1]
     flat = np.ravel(value) if isinstance(value, np.ndarray | list) else value

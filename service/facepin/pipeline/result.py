@@ -81,7 +81,7 @@ def written_as_object(record: type) -> GetPydanticSchema:
     """
     fields = {
         name: Annotated[hint.__metadata__[0], Field(description=hint.__metadata__[1])]
-        for name, hint in record.__annotations__.items()
+        for name, hint in get_type_hints(record, include_extras=True).items()
     }
     json_type = cast(Any, TypedDict)(record.__name__, fields)
     json_type.__doc__ = record.__doc__
@@ -108,15 +108,7 @@ def _eyes(source: Source) -> Column:
 
 
 def _quality(source: Source) -> Column:
-    faces = _records(
-        Quality._fields, quality.measure_faces(source.pixels, source.fits.landmarks), 3
-    )
-    for index, face in enumerate(faces):
-        face["eyes_covered"] = face["mouth_covered"] = None
-        if source.fits.point_scores is not None or "eyes_covered" in source.fits.outputs:
-            left, right, mouth = source.heads["covered"][index].tolist()
-            face["eyes_covered"], face["mouth_covered"] = left + right > 0, mouth > 0
-    return faces
+    return quality.judge_faces(source.pixels, source.fits, source.heads)
 
 
 def _regions(source: Source) -> Column:
@@ -204,7 +196,7 @@ class FaceResult(_Fit, total=False):
         dict[str, Any],
         written_as_object(Quality),
         Include(_quality, reads=("point_scores",), pixels=True),
-        Columns(*Quality._fields),
+        Columns(*quality.KEYS),
     ]
     crop: Annotated[Crop, Columns("crop_file", *(f"crop_{entry}" for entry in _MATRIX))]
     """If crops were asked for."""

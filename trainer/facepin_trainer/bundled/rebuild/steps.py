@@ -14,6 +14,7 @@ BUNDLED = {
     "face68-lbf.facepin": "face68-lbf-cascade.facepin",
     "face-detector.facepin": "face-detector.facepin",
     "head.safetensors": "head.safetensors",
+    "quality.safetensors": "quality.safetensors",
 }
 """The files that ship in the package, each with the last step that makes it."""
 
@@ -167,5 +168,19 @@ STEPS = [
         "fit-head {head-landmarks.npz} --portraits {studio-labels} --credit 'Points placed by "
         "portraits of the Face Research Lab (DeBruine and Jones), CC BY 4.0.' --out {out}",
         tiny="--steps 10",
+    ),
+    # The regressor of focus, noise and light.
+    Step(
+        "spoiled-faces.npy",
+        "facepin_trainer.bundled.quality.examples:make_examples studio={studio-views} "
+        "model={face68-open-cascade.facepin} portraits={congress} fairface={fairface} "
+        "labels={fairface_label_train.csv} count=9000 out={out}",
+        tiny="count=4",
+    ),
+    Step(
+        "quality.safetensors",
+        "facepin_trainer.bundled.quality.regressor:train_regressor "
+        "examples={spoiled-faces.npy} steps=2000 out={out}",
+        tiny="steps=10",
     ),
 ]

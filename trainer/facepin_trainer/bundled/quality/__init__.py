@@ -1,0 +1,1 @@
+"""Training the regressor that estimates a face's focus, noise and light from its pixels."""
