@@ -20,8 +20,17 @@ export async function loadFaceFinder(detectorUrl, modelUrl) {
     const { landmarks, scores } = await model.run({ image, boxes });
     const corners = rows(boxes.data, 4);
     const shapes = rows(rows(landmarks.data, 2), landmarks.dims[1]);
-    return corners.map((box, face) => ({ box, landmarks: shapes[face], score: scores.data[face] }));
+    return corners
+      .map((box, face) => ({ box, landmarks: shapes[face], score: scores.data[face] }))
+      .filter(({ score }, face) => isFace(found.scores.data[face], score));
   };
+}
+
+/** As in facepin, a sure detection is a face, and a doubtful one needs landmarks that fit. */
+export function isFace(detectionScore, fitScore) {
+  const factor = fitScore < 0.5 ? 0.1 + 1.4 * fitScore : 0.8 + 3.4 * (fitScore - 0.5);
+  const odds = (factor * detectionScore) / (1 - detectionScore);
+  return detectionScore >= 0.95 || odds / (1 + odds) >= 0.7;
 }
 
 /** The same grey as facepin makes of RGB. */

@@ -1,4 +1,5 @@
 import { loadFaceFinder } from "./faces.js";
+import { upright } from "./upright.js";
 
 const [controls, photo, webcam, status, view] = ["controls", "photo", "webcam", "status", "view"].map(
   (id) => document.getElementById(id),
@@ -34,8 +35,8 @@ async function show(source, width, height, shrink = 1) {
 async function showPhoto() {
   if (!photo.files.length) return;
   stopWebcam();
-  const bitmap = await createImageBitmap(photo.files[0]);
-  await show(bitmap, bitmap.width, bitmap.height);
+  const picture = await upright(photo.files[0]);
+  await show(picture, picture.width, picture.height);
 }
 
 async function showWebcam() {

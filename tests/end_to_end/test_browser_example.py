@@ -5,11 +5,14 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from browsers import answers, chromium, served_example
 from facepin import Aligner, Detector
+from facepin.aligner import Fits
+from facepin.detection import DEFAULT_THRESHOLD
 from facepin.engine.onnx import open_session
+from facepin.pipeline.settling import settle
 from sample_face import PHOTO, landmarks
 from support import SAMPLE_PHOTO
 
@@ -61,6 +64,28 @@ def test_the_sample_gets_the_points_that_onnxruntime_finds(page, folder):
     x, y = np.floor(found[0, 30] + 0.5)
     drawn = page.evaluate(f"[...view.getContext('2d').getImageData({x}, {y}, 1, 1).data]")
     assert drawn[1] > 200 > drawn[0]
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_webp_is_shown_by_its_orientation(page, tmp_path, orientation):
+    stored, exif = Image.fromarray(PHOTO[:300, :400]), Image.Exif()
+    # Every orientation is its own inverse, except the two quarter turns.
+    stored.getexif()[0x0112] = {6: 8, 8: 6}.get(orientation, orientation)
+    exif[0x0112] = orientation
+    ImageOps.exif_transpose(stored).save(tmp_path / "turned.webp", exif=exif, quality=95)
+    (face,) = faces_in(page, tmp_path / "turned.webp")
+    assert np.linalg.norm(face["landmarks"] - landmarks(), axis=-1).mean() < 2
+
+
+def test_doubtful_boxes_are_settled_as_in_the_pipeline(page):
+    scores, fit_scores = np.random.default_rng(0).uniform((0.7, 0), 1, (100, 2)).T
+    apart = 10 * np.arange(100)[:, None, None] + np.eye(2)
+    kept, _ = settle(scores, Fits(apart, apart, fit_scores), DEFAULT_THRESHOLD)
+    script = "async (pairs) => { const { isFace } = await import('./faces.js'); "
+    script += "return pairs.map((pair) => isFace(...pair)); }"
+    verdicts = page.evaluate(script, np.column_stack([scores, fit_scores]).tolist())
+    assert np.flatnonzero(verdicts).tolist() == kept.tolist()
+    assert 0 < len(kept) < 100
 
 
 def test_a_photo_without_a_face(page, tmp_path):

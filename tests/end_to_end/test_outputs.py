@@ -45,7 +45,7 @@ class Output(NamedTuple):
 ALIGN = "align data/leaf0.jpg --model m.facepin --box 20,30,300,220"
 TRACK = "track clip.avi --model m.facepin --box 5,5,50,40 --detector none"
 BULK = "bulk data --model m.facepin"
-DETECTOR = "train-detector data --scenes data --config detector.toml"
+DETECTOR = "train-detector --crops data --scenes data --config detector.toml --backbone b"
 REBUILD = "rebuild data head.safetensors"
 OUTPUTS = [
     Output(ALIGN, "--out", "mine.jsonl"),
@@ -80,7 +80,8 @@ NOT_OUTPUTS = """
     --address --apart-from --attribution --box --box-format --box-units --boxes --compare --config
     --credit --curve-points --detector --effort --emphasise --extra-data --hair --hands --images
     --include --label --licence --mediapipe-python --model --normaliser --points --portraits --reuse
-    --scenes --size --start-from --teacher --template --test --training-data train-detector:--crops
+    --scenes --size --start-from --teacher --template --test --training-data
+    --backbone --studio train-detector:--crops
 """
 
 

@@ -10,12 +10,13 @@ import cv2
 import numpy as np
 import pytest
 
-from facepin import find_faces, read_image
+from facepin import Detector, find_faces, read_image
+from facepin.imaging.video import Video
 from manual import blocks, needs, on, shell, write_video
 from servers import running_server
 from support import ROOT, SAMPLE_PHOTO, SHARED, needs_shared
 
-CHECK, BLINKS, CROP, JAVASCRIPT, JAVA = blocks("docs/recipes.md", "sh")
+CHECK, BLINKS, BLUR, CROP, JAVASCRIPT, JAVA = blocks("docs/recipes.md", "sh")
 PHOTO = read_image(SAMPLE_PHOTO, colour=True).pixels
 
 
@@ -75,6 +76,35 @@ def test_blinks_are_told_from_long_closures():
     frames = {"o": PHOTO, "-": with_shut_eyes()}
     write_video("talk.mp4", [frames[state] for state in "ooo--ooo--ooo--------ooo"])
     assert shell(BLINKS).stdout == "Face 1: blinks: 2\nFace 1: eyes shut from 1.3 to 2.0 s\n"
+
+
+def detail(image):
+    """How sharp the sample's face is."""
+    grey = cv2.GaussianBlur(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (5, 5), 0)
+    return cv2.Laplacian(grey, cv2.CV_32F)[75:175, 178:270].std()
+
+
+def test_a_photos_faces_are_blurred_and_nothing_else_is():
+    shell(BLUR)
+    result = read_image("blurred.jpg", colour=True).pixels
+    assert detail(result) < 0.2 * detail(PHOTO)
+    assert abs(result[230:].astype(int) - PHOTO[230:]).mean() < 4
+    assert "exists already" in shell(BLUR, status=1).stderr
+
+
+def test_a_face_stays_blurred_in_the_frames_of_a_video_that_miss_it():
+    class MissingMost(Detector):
+        calls = 0
+
+        def detect(self, frame, **options):
+            self.calls += 1
+            return super().detect(frame if self.calls == 3 else 0 * frame, **options)
+
+    write_video("talk.mp4", [PHOTO] * 10)
+    blur_video = runpy.run_path("examples/recipes/blur_faces.py")["blur_video"]
+    blur_video(MissingMost(), Path("talk.mp4"), Path("blurred.mp4"))
+    is_blurred = [detail(frame) < 0.3 * detail(PHOTO) for _, frame in Video("blurred.mp4")]
+    assert is_blurred == [True] * 8 + [False] * 2
 
 
 def test_cropping_goes_on_where_it_stopped():

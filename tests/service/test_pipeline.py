@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from facepin.detection import Detector
+from facepin.detection import Detections, Detector
 from facepin.pipeline.boxes import read_boxes
 from facepin.pipeline.locator import Stopwatch
 from facepin.pipeline.options import TrackOptions, parse_options
@@ -69,3 +69,26 @@ def test_a_retry_gets_the_whole_of_a_photo_that_was_decoded_in_part(monkeypatch)
     monkeypatch.setattr(aligner(), "fit", spy)
     pipeline().align(JPEG, parse_options({"boxes": [10, 10, 60, 60]}))
     assert [bool(image[400:].any()) for image in seen] == [False, True]
+
+
+def reported(boxes_and_scores, **options):
+    """The pipeline's detection scores, when the detector finds these boxes in the sample."""
+    boxes, scores = map(np.float32, zip(*boxes_and_scores, strict=True))
+    detector, (points,) = Detector(), Detector().detect(PHOTO).five_points
+    shifts = (boxes[:, :2] - SAMPLE_BOX[:2])[:, None]
+    detector.detect = lambda *_, **__: Detections(boxes, scores, np.float32(points + shifts))
+    faces = Pipeline([aligner()], detector).align(PHOTO, parse_options(options))["faces"]
+    return [face["detection_score"] for face in faces]
+
+
+def test_the_landmarks_settle_a_doubtful_box_but_not_a_sure_one():
+    no_face = np.add(SAMPLE_BOX, (200, 300, 200, 300))
+    assert reported([(no_face, 0.8)]) == []
+    assert reported([(no_face, 0.99)]) == pytest.approx([0.99])
+    assert 0.7 < reported([(SAMPLE_BOX, 0.6)])[0] < 0.9
+    assert reported([(no_face, 0.8), (SAMPLE_BOX, 0.99)], max_faces=1) == pytest.approx([0.99])
+
+
+def test_two_boxes_that_lead_to_one_face_report_it_once():
+    beside = np.add(SAMPLE_BOX, (15, 10, 15, 10))
+    assert reported([(beside, 0.98), (SAMPLE_BOX, 0.99)]) == pytest.approx([0.99])

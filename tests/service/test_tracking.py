@@ -161,9 +161,7 @@ def test_neither_a_quick_pan_nor_a_change_of_light_is_a_cut():
     assert [ids(tracker.update(frame)) for frame in frames] == [[1]] * 6
 
 
-@pytest.mark.parametrize(
-    ("left", "score", "faces"), [(264, 0.75, 1), (264, 1.0, 2), (400, 0.75, 2)]
-)
+@pytest.mark.parametrize(("left", "score", "faces"), [(264, 0.6, 1), (264, 1.0, 2), (400, 0.6, 2)])
 def test_a_small_doubtful_face_beside_a_large_one_is_taken_for_its_ear(left, score, faces):
     frame, detector = PHOTO.copy(), Detector()
     frame[90:154, left : left + 64] = cv2.resize(HEAD, (64, 64), interpolation=cv2.INTER_AREA)

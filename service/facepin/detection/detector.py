@@ -10,6 +10,7 @@ import numpy as np
 from facepin.detection.search import (
     DEFAULT_THRESHOLD,
     LONGEST_SIDE,
+    SURE_SCORE,
     Check,
     DetectorBackend,
     never_cancel,
@@ -29,6 +30,7 @@ DEFAULT_DETECTOR = "face-detector"
 BUNDLED_FILE = Path(__file__).with_name(f"{DEFAULT_DETECTOR}{SUFFIX}")
 
 _MAX_ENLARGEMENT = 2
+_NEAR_MISS = 0.6  # A near miss scores at least this share of the threshold.
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -88,15 +90,18 @@ class Detector:
         min_size: float | None = None,
         max_faces: int | None = None,
         rotations: bool = False,
+        doubtful: bool = False,
         check: Check | None = None,
     ) -> Detections:
         """Find the faces in a uint8 image, HxW grey or HxWx3 RGB.
 
         `threshold` is the minimum score. `min_size` is the longer side of the smallest box
         wanted, in pixels; the larger it is, the quicker the search. Without it, faces are found
-        from about 24 pixels up, except in large photos, which are reduced first.
+        from about 24 pixels up.
         `max_faces` keeps only the largest faces, which is quicker if they are large.
         `rotations` also searches the image rotated by 90, 180 and 270 degrees.
+        `doubtful` is for a caller with a second opinion, such as the landmarks' score. It adds
+        the near misses that the search met, and `max_faces` then counts only sure faces.
         `check` is called before each short step of the search: raise in it to cancel.
         """
         check_options(threshold, min_size, max_faces)
@@ -114,6 +119,8 @@ class Detector:
             for turns in range(4 if rotations else 1)
         ]
         points, scores = (np.concatenate(part) for part in zip(*found, strict=True))
+        is_kept = scores >= threshold * (_NEAR_MISS if doubtful else 1)
+        points, scores = points[is_kept], scores[is_kept]
 
         if self.search.suppresses_enclosing_boxes:
             is_kept = ~encloses_better(points[:, :2].reshape(-1, 4), scores)
@@ -128,7 +135,10 @@ class Detector:
         if min_size:
             wanted &= sizes.max(axis=1) >= min_size
         order = np.argsort(-sizes[:, 0] * sizes[:, 1], kind="stable")
-        kept = order[wanted[order]][:max_faces]
+        kept = order[wanted[order]]
+        if max_faces:
+            counts = scores[kept] >= (max(threshold, SURE_SCORE) if doubtful else 0)
+            kept = kept[: np.searchsorted(counts.cumsum(), max_faces) + 1]
         return Detections(points[kept, :2].reshape(-1, 4), scores[kept], points[kept, 2:])
 
     def seconds(
@@ -143,10 +153,16 @@ class Detector:
     ) -> int:
         """Estimate the peak memory of `detect`, not counting the image itself."""
         scale = self._scale(width, height, min_size)
-        width, height = math.ceil(width * scale), math.ceil(height * scale)
-        searched = [(width, height), (height, width)] if rotations else [(width, height)]
-        copies = (1 + rotations) * width * height * (3 if self.needs_colour else 1)
-        return copies + max(self.search.working_bytes(*size) for size in searched)
+        size = math.ceil(width * scale), math.ceil(height * scale)
+        # Beside the backend's memory, it may hold a grey copy, a resized one and a rotated one.
+        pixels = (scale != 1) * (width * height // 3 + math.prod(size)) + rotations * math.prod(
+            size
+        )
+        return (
+            width * height
+            + pixels * (3 if self.needs_colour else 1)
+            + self.search.working_bytes(*size)
+        )
 
     def _scale(self, width: int, height: int, min_size: float | None) -> float:
         """The factor by which to resize a photo before the backend searches it."""

@@ -10,6 +10,7 @@ from facepin.geometry import Array, Floats, Pixels
 from facepin.model.card import ModelCard
 
 DEFAULT_THRESHOLD = 0.7
+SURE_SCORE = 0.95  # A detection with less is doubtful: the pipeline asks its landmarks too.
 LONGEST_SIDE = 4096  # No photo is enlarged past this, in pixels.
 # OpenCV hands larger results to its thread pool, whose threads then spin while they wait for more.
 # Working in bands of this many pixels avoids that, and leaves the program's OpenCV settings alone.
@@ -51,6 +52,7 @@ class DetectorBackend(Protocol):
         The seven points are the box's top left and bottom right corners, then `POINT_NAMES`. Their
         origin is the picture's corner, not the centre of its first pixel. If `enough` is given,
         only that many of the largest faces are needed, so smaller ones may be left out.
+        Candidates that were examined and score under `threshold` may be returned too.
         """
 
 

@@ -1,22 +1,27 @@
 """facepin's own detector: one network proposes faces, and another checks and refines each.
 
-Both describe a face by its *frame*, two complex numbers: the centre of its box, and an axis that
+A third, far smaller network first screens out most of the proposals.
+
+All describe a face by its *frame*, two complex numbers: the centre of its box, and an axis that
 points to the face's right in the picture and is as long as the face is high, from the hairline to
 the chin. Coordinates are x + iy from the picture's corner.
 """
 
+import itertools
 import math
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
+from numba import types
 from pydantic import Field
 
-from facepin.detection.search import DEFAULT_THRESHOLD, Check, halvings, never_cancel
+from facepin.detection.search import DEFAULT_THRESHOLD, SURE_SCORE, Check, halvings, never_cancel
 from facepin.detection.suppression import best_of_overlapping, one_per_face
+from facepin.engine.jit import F2, F3, compiled_on_first_use, inlined
 from facepin.engine.network import NetworkSession
-from facepin.geometry import Array, Floats, Pixels, as_complex, as_matrix, as_pairs, sigmoid
+from facepin.geometry import Array, Floats, Pixels, as_complex, as_pairs, sigmoid
 from facepin.model.checks import require
 from facepin.model.container import FileHeader, read_container, write_container
 from facepin.model.network import INPUT_ZERO, Network, NetworkEntry, Output
@@ -25,32 +30,46 @@ BLANK = INPUT_ZERO  # The grey level beyond a picture's edges.
 
 # The proposal network answers once for each cell, for faces within half an octave of this height.
 CELL, CELL_CENTRE, PROPOSED_HEIGHT = 16, 2 + 2j, 32
-# `move` takes the cell's frame to the face's: a shift in x and y, the log of a scale, and a roll.
-PROPOSAL_OUTPUTS = Output(name="logit", kind="logit"), Output(name="move", shape=(4,))
-# The refining network sees an upright square about a frame. Its side is `CROP_SPAN` face heights.
-CROP_SIZE, CROP_SPAN = 48, 1.5
+# `move` takes a frame to the face's: a shift in x and y, the log of a scale, and a roll.
+SCREENING_OUTPUTS = Output(name="logit", kind="logit"), Output(name="move", shape=(4,))
+# Each cell has an upright frame, and then that frame after one, two and three quarter turns.
+QUARTER_TURNS = np.array([1, 1j, -1, -1j], np.complex64)
+PROPOSAL_OUTPUTS = Output(name="logit", shape=(4,), kind="logit"), Output(name="move", shape=(4, 4))
+# The other networks see a square that is turned with a frame. Its side is `CROP_SPAN` face heights.
+SCREENING_SIZE, CROP_SIZE, CROP_SPAN = 32, 48, 1.5
 REFINEMENT_OUTPUTS = (
-    *PROPOSAL_OUTPUTS,
+    *SCREENING_OUTPUTS,
     Output(name="log_aspect"),
     Output(name="points", shape=(5, 2), kind="points"),
 )
 
 LEAST_PADDED_SIDE = 3 * CELL
-_BAND_PIXELS = 1 << 21  # Levels are scanned in bands, to bound the memory and the time to cancel.
-_BAND_OVERLAP = 3 * CELL  # This is how far from its centre a cell's prediction can see.
-# A face with at least this side and this score is larger than any that the finest level can add.
-_LARGE_SIDE, _SURE_SCORE = 64, 0.9
+_LEAST_SIDE = 12  # A thinner picture cannot show half of the smallest face, and is not searched.
+_TILE = 96 * CELL  # Levels are scanned in squares, to bound the memory and the time to cancel.
+_TILE_MARGIN = 3 * CELL  # This is how far from its centre a cell's prediction can see.
+_BYTES_PER_TILE_PIXEL = 8  # The tile, its feature maps and its predictions.
+_LARGE_SIDE = 64  # A face of this side is larger than any that the finest level can add.
 _BATCH = 256
-_NETWORKS = "proposer", "refiner"
 SAME_PROPOSAL_OVERLAP = 0.55
-USUAL_PIXELS = 3_300_000
+UPRIGHT_COSINE = 0.5  # A face counts as sideways when it is rolled by more than 60 degrees.
+_LEVELS = types.Array(types.uint8, 2, "C", readonly=True)
+_f32 = np.float32
 
 
 class DetectorHeader(FileHeader):
     version: int = 2
     kind: Literal["face detector"] = "face detector"
     least_proposal: float
-    """The logit that a proposal needs to be refined."""
+    """The logit that a proposal needs to be screened."""
+    level_bonus: float = 0.0
+    """Is added to a proposal's logit on the second level, and twice on the coarser ones.
+
+    Those levels have few cells, so they can afford more mistakes for each.
+    """
+    sideways_penalty: float = 0.0
+    """Is taken from the logits of faces that lie sideways or upside down, since those are rare."""
+    least_screened: float = 0.0
+    """The screening network's logit that a proposal needs to be refined."""
     least_first_look: float
     """The logit that it then needs to be refined a second time."""
     calibration: tuple[float, float, float]
@@ -59,9 +78,9 @@ class DetectorHeader(FileHeader):
 
     @classmethod
     def migrate(cls, fields: dict[str, Any], arrays: dict[str, Array]) -> None:
-        """Format 1 holds two ONNX graphs, and leaves their outputs implied."""
+        """Format 1 holds two ONNX graphs, with implied outputs. It proposes upright faces only."""
         fields["networks"] = {
-            "proposer": NetworkEntry(outputs=PROPOSAL_OUTPUTS, standardise=False),
+            "proposer": NetworkEntry(outputs=SCREENING_OUTPUTS, standardise=False),
             "refiner": NetworkEntry(outputs=REFINEMENT_OUTPUTS),
         }
 
@@ -85,51 +104,65 @@ class TwoStage:
     suppresses_enclosing_boxes = True
     seconds_per_pixel = 4e-9
 
-    def __init__(self, header: DetectorHeader, proposer: Network, refiner: Network) -> None:
+    def __init__(
+        self,
+        header: DetectorHeader,
+        proposer: Network,
+        refiner: Network,
+        screener: Network | None = None,
+    ) -> None:
         self.header, self.card, self.checksum = header, header.card, header.sha256
+        self.networks = {"proposer": proposer, "refiner": refiner}
+        self.networks |= {"screener": screener} if screener else {}
         self.proposer, self.refiner = NetworkSession(proposer), NetworkSession(refiner)
+        self.screener = NetworkSession(screener) if screener else None
         blank = np.zeros((1, CROP_SIZE, CROP_SIZE), np.uint8)
         require(
-            (proposer.outputs, refiner.outputs) == (PROPOSAL_OUTPUTS, REFINEMENT_OUTPUTS)
+            proposer.outputs in (PROPOSAL_OUTPUTS, SCREENING_OUTPUTS)
+            and refiner.outputs == REFINEMENT_OUTPUTS
             and self.proposer.scan(blank).shape[1:] == (CROP_SIZE // CELL,) * 2
-            and self.refiner.scan(blank).size == 1,
+            and self.refiner.scan(blank).size == 1
+            and (
+                not screener
+                or (screener.outputs, screener.cells(SCREENING_SIZE, SCREENING_SIZE))
+                == (SCREENING_OUTPUTS, (1, 1))
+            ),
             "a network does not have a face detector's inputs and outputs",
         )
 
     def __reduce__(self) -> tuple[object, ...]:
         # A session belongs to one process and one kind of CPU, so the receiver makes its own.
-        return TwoStage, (self.header, self.proposer.network, self.refiner.network)
+        return TwoStage, (self.header, *self.networks.values())
 
     @classmethod
     def read(cls, path: Path) -> "TwoStage":
         def assemble(header: DetectorHeader, arrays: dict[str, Array]) -> "TwoStage":
-            return cls(header, *(header.networks[name].load(name, arrays) for name in _NETWORKS))
+            loaded = {name: entry.load(name, arrays) for name, entry in header.networks.items()}
+            return cls(header, loaded["proposer"], loaded["refiner"], loaded.get("screener"))
 
         return read_container(path, DetectorHeader, assemble)
 
     def write(self, path: Path) -> None:
         arrays: dict[str, Array] = {}
         entries = {
-            name: NetworkEntry.store(name, getattr(self, name).network, arrays)
-            for name in _NETWORKS
+            name: NetworkEntry.store(name, network, arrays)
+            for name, network in self.networks.items()
         }
         write_container(self.header.model_copy(update={"networks": entries}), arrays, path)
 
     def default_scale(self, width: int, height: int) -> float:
-        scale = 1.0
-        while width * height * scale**2 > USUAL_PIXELS:
-            scale /= 2
-        return scale
+        return 1.0
 
     def working_bytes(self, width: int, height: int) -> int:
-        width, height = max(width, LEAST_PADDED_SIDE), max(height, LEAST_PADDED_SIDE)
-        band = min(width * height, max(_BAND_PIXELS, width * (8 * CELL + 2 * _BAND_OVERLAP)))
-        # A padded copy and its halvings, then one band's feature maps and predictions.
-        return round(1.5 * width * height) + 4 * band
+        tile = (min(side, _TILE + 2 * _TILE_MARGIN) + LEAST_PADDED_SIDE for side in (width, height))
+        # The halvings, then one tile or one batch of crops.
+        return width * height // 3 + _BYTES_PER_TILE_PIXEL * math.prod(tile) + (1 << 20)
 
     def find(
         self, picture: Pixels, threshold: float, check: Check, enough: int | None = None
     ) -> tuple[Floats, Floats]:
+        if min(picture.shape) < _LEAST_SIDE:
+            return np.empty((0, 7, 2), _f32), np.empty(0, _f32)
         levels = pyramid(picture)
         if enough and len(levels) > 1:
             # The finest level is three quarters of the work, and holds only small faces.
@@ -139,7 +172,8 @@ class TwoStage:
             low, high = points[kept, 0], points[kept, 1]
             is_inside = ((low + high > 0) & (low + high < 2 * np.array(picture.shape[::-1]))).all(1)
             is_large = (high - low).prod(axis=1) > _LARGE_SIDE**2
-            if (is_inside & is_large & (scores[kept] >= _SURE_SCORE)).sum() >= enough:
+            is_sure = scores[kept] >= max(threshold, SURE_SCORE)
+            if (is_inside & is_large & is_sure).sum() >= enough:
                 return points, scores
         return self._find_from(0, levels, threshold, check)
 
@@ -148,8 +182,12 @@ class TwoStage:
     ) -> tuple[Floats, Floats]:
         # A caller who wants doubtful faces too gets a more thorough search.
         leeway = 1.3 * max(math.log(DEFAULT_THRESHOLD / threshold), 0)
-        proposed = self.propose(levels, self.header.least_proposal - leeway, check, finest)
-        first = self.refine(levels, proposed, check)
+        frames, logits = self.propose(levels, self.header.least_proposal - leeway, check, finest)
+        if self.screener:
+            frames, logits = self.screen(levels, frames, check)
+            is_likely = logits >= self.header.least_screened - leeway
+            frames, logits = frames[is_likely], logits[is_likely]
+        first = self.refine(levels, frames[distinct(frames, logits)], check)
         kept = np.flatnonzero(first.logits >= self.header.least_first_look - leeway)
         kept = kept[distinct(first.frames[kept], first.logits[kept])]
         second = self.refine(levels, first.frames[kept], check)
@@ -162,62 +200,145 @@ class TwoStage:
         across, down = axes * second.widths, axes * 1j
         half = (np.hypot(across.real, down.real) + 1j * np.hypot(across.imag, down.imag)) / 2
         points = np.column_stack([centres - half, centres + half, second.points])
-        sure = scores >= threshold
-        return as_pairs(points[sure]), scores[sure]
+        return as_pairs(points), scores
 
     def propose(
         self, levels: list[Pixels], least: float, check: Check = never_cancel, finest: int = 0
-    ) -> Array:
-        """The frames (N, 2) of likely faces: those whose logit is at least `least`."""
-        logits, moves, anchors = [], [], []
-        for index, level in enumerate(map(_padded, levels[finest:]), finest):
-            scale, rows = 2**index, max(_BAND_PIXELS // level.shape[1] // CELL, 8) * CELL
-            for top in range(0, len(level), rows):
+    ) -> tuple[Array, Floats]:
+        """The frames (N, 2) whose logits are at least `least`, and those logits."""
+        parts, header = [], self.header
+        turns = self.proposer.network.row_length // 5
+        for index, level in enumerate(levels[finest:], finest):
+            bonus, (height, width) = header.level_bonus * min(index, 2), level.shape
+            for top, left in itertools.product(range(0, height, _TILE), range(0, width, _TILE)):
                 check()
-                start = max(top - _BAND_OVERLAP, 0)
-                band = self.proposer.scan(level[None, start : top + rows + _BAND_OVERLAP])[0]
-                cells = band[(top - start) // CELL :][: rows // CELL]
-                ys, xs = np.nonzero(cells["logit"] >= least)
-                logits.append(cells["logit"][ys, xs])
-                moves.append(cells["move"][ys, xs])
-                for x, y in zip(xs.tolist(), ys.tolist(), strict=True):
-                    centre = complex(x * CELL, y * CELL + top) + CELL_CENTRE
-                    anchors.append((centre * scale, PROPOSED_HEIGHT * scale))
-        frames = _moved(np.array(anchors, np.complex64).reshape(-1, 2), np.concatenate(moves))
-        return np.asarray(frames[distinct(frames, np.concatenate(logits))])
+                tile = level[_with_margins(top), _with_margins(left)]
+                cells = self.proposer.scan(_padded(tile)[None])[0, ..., None].view(_f32)
+                priors = bonus, header.sideways_penalty, least
+                parts.append(_likely_frames(cells, turns, (top, left, _TILE), 2**index, priors))
+        found = np.concatenate(parts)
+        return found[:, :4].copy().view(np.complex64), found[:, 4]
+
+    def screen(
+        self, levels: list[Pixels], frames: Array, check: Check = never_cancel
+    ) -> tuple[Array, Floats]:
+        """The corrected frames and their logits, from a quick look at each."""
+        assert self.screener
+        found = _run_on_crops(self.screener, SCREENING_SIZE, levels, frames, check)
+        frames = _moved(frames, found["move"])
+        return frames, self._penalised(found["logit"], frames)
 
     def refine(
         self, levels: list[Pixels], frames: Array, check: Check = never_cancel
     ) -> Refinement:
         """Scores and corrects each frame, from a crop around it."""
-        found = np.empty(len(frames), self.refiner.network.record)
-        for start in range(0, len(frames), _BATCH):
-            check()
-            batch = slice(start, start + _BATCH)
-            found[batch] = self.refiner.scan(cut_crops(levels, frames[batch]))[:, 0, 0]
+        found = _run_on_crops(self.refiner, CROP_SIZE, levels, frames, check)
         points = frames[:, :1] + frames[:, 1:] * as_complex(found["points"])
-        return Refinement(
-            found["logit"], _moved(frames, found["move"]), np.exp(found["log_aspect"]), points
-        )
+        frames = _moved(frames, found["move"])
+        logits = self._penalised(found["logit"], frames)
+        return Refinement(logits, frames, np.exp(found["log_aspect"]), points)
+
+    def _penalised(self, logits: Floats, frames: Array) -> Floats:
+        axes = frames[:, 1]
+        is_sideways = axes.real < UPRIGHT_COSINE * abs(axes)
+        return np.asarray(logits - _f32(self.header.sideways_penalty) * is_sideways)
 
 
 def pyramid(picture: Pixels) -> list[Pixels]:
     """Halves the picture until even a face that overflows it is small enough to be proposed."""
-    return halvings(picture, PROPOSED_HEIGHT)
+    return halvings(np.ascontiguousarray(picture), PROPOSED_HEIGHT)
 
 
-def cut_crops(levels: list[Pixels], frames: Array) -> Pixels:
+@compiled_on_first_use(
+    (F3, types.int64, types.UniTuple(types.int64, 3), types.int64, types.UniTuple(types.float64, 3))
+)
+def _likely_frames(cells: Floats, turns: int, tile: Any, scale: int, priors: Any) -> Floats:
+    """Rows of a frame's four numbers and its logit, for one tile without its margins.
+
+    Each of `cells` holds `turns` logits and then as many moves. `tile` is its top, left and side in
+    its level, and `scale` is the size of that level's pixels.
+    """
+    (top, left, side), (bonus, penalty, least) = tile, priors
+    first_row, first_column = min(top, _TILE_MARGIN) // CELL, min(left, _TILE_MARGIN) // CELL
+    rows = min(cells.shape[0] - first_row, side // CELL)
+    columns = min(cells.shape[1] - first_column, side // CELL)
+    found, count = np.empty((rows * columns * turns, 5), _f32), 0
+    for row in range(rows):
+        for column in range(columns):
+            y, x = first_row + row, first_column + column
+            for turn in range(turns):
+                logit = cells[y, x, turn] + bonus - (penalty if turn else 0)
+                if logit >= least:
+                    move, axis = turns + 4 * turn, PROPOSED_HEIGHT * QUARTER_TURNS[turn]
+                    centre = complex(left + column * CELL, top + row * CELL) + CELL_CENTRE
+                    centre += axis * complex(cells[y, x, move], cells[y, x, move + 1])
+                    axis *= np.exp(complex(cells[y, x, move + 2], cells[y, x, move + 3]))
+                    found[count, 0], found[count, 1] = centre.real * scale, centre.imag * scale
+                    found[count, 2], found[count, 3] = axis.real * scale, axis.imag * scale
+                    found[count, 4], count = logit, count + 1
+    return found[:count].copy()
+
+
+def _run_on_crops(
+    session: NetworkSession, size: int, levels: list[Pixels], frames: Array, check: Check
+) -> Array:
+    found = np.empty(len(frames), session.network.record)
+    for start in range(0, len(frames), _BATCH):
+        check()
+        batch = slice(start, start + _BATCH)
+        found[batch] = session.scan(cut_crops(levels, frames[batch], size))[:, 0, 0]
+    return found
+
+
+def cut_crops(levels: list[Pixels], frames: Array, size: int) -> Pixels:
     """Cuts each crop from the coarsest level that has at least a pixel for each of the crop's."""
-    crops = np.empty((len(frames), CROP_SIZE, CROP_SIZE), np.uint8)
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    for crop, (centre, axis) in zip(crops, frames.tolist(), strict=True):
-        step = axis * (CROP_SPAN / CROP_SIZE)
-        index = min(max(int(abs(step)).bit_length() - 1, 0), len(levels) - 1)
-        step /= 2**index
-        origin = centre / 2**index - (0.5 + step * (CROP_SIZE - 1) / 2) * (1 + 1j)
-        matrix = as_matrix(step, origin)
-        cv2.warpAffine(levels[index], matrix, crop.shape, crop, flags, borderValue=BLANK)
+    crops, rows = np.empty((len(frames), size, size), np.uint8), frames.view(_f32)
+    for index, level in enumerate(levels):
+        _cut_from_level(level, index, len(levels), rows, crops)
     return crops
+
+
+@inlined
+def _grey_at(level: Pixels, y: int, x: int, is_inside: bool) -> float:
+    if is_inside or (0 <= y < level.shape[0] and 0 <= x < level.shape[1]):
+        return float(level[np.uint64(y), np.uint64(x)])
+    return float(BLANK)
+
+
+@inlined
+def _interpolated(level: Pixels, spot: complex, is_inside: bool) -> int:
+    """`is_inside` promises that all four neighbours are in the level, which saves the tests."""
+    if not (is_inside or (-1 < spot.real < level.shape[1] and -1 < spot.imag < level.shape[0])):
+        return BLANK
+    left, top = np.floor(spot.real), np.floor(spot.imag)
+    x, y, across = int(left), int(top), spot.real - left
+    above, below = _grey_at(level, y, x, is_inside), _grey_at(level, y + 1, x, is_inside)
+    above += (_grey_at(level, y, x + 1, is_inside) - above) * across
+    below += (_grey_at(level, y + 1, x + 1, is_inside) - below) * across
+    return int(above + (below - above) * (spot.imag - top) + 0.5)
+
+
+@compiled_on_first_use((_LEVELS, types.int64, types.int64, F2, types.uint8[:, :, ::1]))
+def _cut_from_level(level: Pixels, index: int, levels: int, frames: Floats, crops: Pixels) -> None:
+    """Interpolates those of the crops that belong to this level of the pyramid."""
+    (height, width), size = level.shape, crops.shape[1]
+    for face in range(len(frames)):
+        step = complex(frames[face, 2], frames[face, 3]) * CROP_SPAN / size
+        if min(max(math.frexp(abs(step))[1] - 1, 0), levels - 1) != index:
+            continue
+        step /= 2**index
+        centre = complex(frames[face, 0], frames[face, 1]) / 2**index
+        origin = centre - (0.5 + step * (size - 1) / 2) * (1 + 1j)
+        reach = (abs(step.real) + abs(step.imag)) * size / 2 + 2
+        is_inside = reach < centre.real < width - reach and reach < centre.imag < height - reach
+        for row in range(size):
+            start, pixels = origin + step * complex(0, row), crops[face, row]
+            if is_inside:
+                for column in range(size):
+                    pixels[column] = _interpolated(level, start + step * column, True)
+            else:
+                for column in range(size):
+                    pixels[column] = _interpolated(level, start + step * column, False)
 
 
 def distinct(frames: Array, logits: Floats) -> Array:
@@ -241,6 +362,10 @@ def _moved(frames: Array, moves: Floats) -> Array:
     moved *= frames[:, 1:]
     moved[:, 0] += frames[:, 0]
     return moved
+
+
+def _with_margins(start: int) -> slice:
+    return slice(max(start - _TILE_MARGIN, 0), start + _TILE + _TILE_MARGIN)
 
 
 def _padded(level: Pixels) -> Pixels:

@@ -68,7 +68,7 @@ class YuNet:
 
     def working_bytes(self, width: int, height: int) -> int:
         tile = min(width + _STRIDES[-1], _TILE) * min(height + _STRIDES[-1], _TILE)
-        return 2 * width * height + _BYTES_PER_TILE_PIXEL * tile
+        return 4 * width * height + _BYTES_PER_TILE_PIXEL * tile
 
     def find(
         self, picture: Pixels, threshold: float, check: Check, enough: int | None = None

@@ -20,6 +20,7 @@ from facepin.imaging import ImageHeader, ImageLimits, decode_image, read_header
 from facepin.imaging.header import DEFAULT_LIMITS
 from facepin.pipeline.options import CommonOptions
 from facepin.pipeline.result import INCLUDES, outputs_for
+from facepin.pipeline.settling import settle
 
 
 class NoDetectorError(FacepinError):
@@ -196,6 +197,7 @@ class Locator:
             min_size=options.min_size,
             max_faces=options.max_faces,
             rotations=options.rotations,
+            doubtful=self.aligner.has_face_scheme,
             check=image.check,
         )
         kept = np.s_[: self.max_boxes]
@@ -206,7 +208,13 @@ class Locator:
         five_points = detected.five_points[kept] if is_face else None
         found = self._align(image.pixels(), detected.boxes[kept], five_points=five_points)
         found.detection_scores = detected.scores[kept]
-        found.truncated = len(found.detection_scores) < len(detected)
+        left_out = detected.scores[len(found.detection_scores) :]
+        if self.aligner.has_face_scheme:
+            rows, scores = settle(found.detection_scores, found.fits, options.threshold)
+            found.fits = found.fits.take(rows[: options.max_faces].tolist())
+            found.detection_scores = scores[: options.max_faces]
+        if len(left_out) and len(found.detection_scores) != options.max_faces:
+            found.truncated = bool(left_out.max() >= options.threshold)
         return found
 
     def _align(self, pixels: Pixels, boxes: ArrayLike | None, **more: Any) -> FittedFaces:

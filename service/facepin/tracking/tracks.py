@@ -19,12 +19,12 @@ from facepin.geometry import (
 )
 from facepin.pipeline.locator import FittedFaces, LazyImage, Locator
 from facepin.pipeline.options import TrackOptions
+from facepin.pipeline.settling import SAME_FIT_OVERLAP
 from facepin.tracking.cuts import SceneCutDetector
 from facepin.tracking.smoother import Smoother, kernels
 
 # An overlap is the intersection over union of two boxes.
 _SAME_FACE_OVERLAP = 0.3  # A new fit that overlaps a track this much shows the same person.
-_SAME_FIT_OVERLAP = 0.6  # Two fits that overlap this much are duplicates.
 _REMEMBERED_FRAMES = 30  # For so many frames, a lost face can return and keep its id.
 _DOUBTFUL_SCORE = 0.5  # A whole-image model searches again if its track scores less.
 # Detectors can mistake an ear for a small face. A detection may be an ear if it is under half the
@@ -141,7 +141,7 @@ class Tracks:
         good = [face for face in range(len(fits.boxes)) if self._is_good(fits, face)]
         if len(good) < 2:
             return good
-        kept = best_of_overlapping(fits.boxes[good], -np.arange(len(good)), _SAME_FIT_OVERLAP)
+        kept = best_of_overlapping(fits.boxes[good], -np.arange(len(good)), SAME_FIT_OVERLAP)
         return [good[at] for at in kept]
 
     def _merge(
@@ -163,7 +163,7 @@ class Tracks:
         # A model without a score cannot notice that it has drifted off a face, so its tracks stay
         # only if a fresh fit confirms them.
         stays = np.full(len(followed), fits.scores is not None)
-        stays[old[overlap >= _SAME_FIT_OVERLAP]] = True
+        stays[old[overlap >= SAME_FIT_OVERLAP]] = True
         if self._has_one_object and fits.scores is not None and fresh.scores is not None:
             stays = fits.scores >= fresh.scores[0]
         rows = np.flatnonzero(stays).tolist()

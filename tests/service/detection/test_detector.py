@@ -1,3 +1,4 @@
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -226,20 +227,35 @@ def test_colour_and_any_memory_layout_give_the_answer_for_grey(bundled):
         assert np.array_equal(bundled.detect(photo).five_points, expected.five_points)
 
 
-def test_bands_change_nothing(bundled, monkeypatch):
+def test_tiles_change_nothing(bundled):
+    """The sheet's faces are moved by whole cells of both fine levels, onto a corner of tiles."""
     sheet, _ = collage(
-        (700, 320), [(x, y + x // 9, 46) for x in (0, 90, 200) for y in range(0, 600, 50)]
+        (320, 320), [(x, y + x // 9, 46) for x in (30, 137, 220) for y in (40, 125, 200)]
     )
-    whole = bundled.detect(sheet)
-    monkeypatch.setattr(two_stage, "_BAND_PIXELS", 1)
-    assert len(whole) == 36
-    assert np.array_equal(bundled.detect(sheet).boxes, whole.boxes)
+    shift = two_stage._TILE - 160
+    found = []
+    for before in (64, shift):
+        padded = np.pad(sheet[..., 1], ((before, 64), (before, 64)), constant_values=120)
+        found.append(np.sort(bundled.detect(padded).boxes - before, axis=0))
+    assert len(found[0]) == 9
+    assert found[1] == pytest.approx(found[0], abs=1)
 
 
-def test_a_large_photo_is_reduced_unless_small_faces_are_asked_for(bundled):
-    sheet, centres = collage((3000, 4000), [(100, 100, 80), (3000, 2000, 28)])
-    assert faces_around(centres, bundled.detect(sheet).boxes).tolist() == [1, 0]
-    assert faces_around(centres, bundled.detect(sheet, min_size=16).boxes).tolist() == [1, 1]
+@pytest.mark.parametrize("shape", [(3000, 4000), (300, 30_000)], ids=["12 megapixels", "panorama"])
+def test_a_large_photo_keeps_its_small_faces(bundled, shape):
+    sheet, centres = collage(shape, [(100, 100, 80), (shape[1] - 700, shape[0] - 100, 45)])
+    assert faces_around(centres, bundled.detect(sheet).boxes).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("shape", [(480, 640, 3), (1, 2_000_000), (12, 200_000), (1800, 1800)])
+def test_the_estimate_of_memory_is_enough_and_in_proportion(bundled, shape):
+    image = np.zeros(shape, np.uint8)
+    bundled.detect(PHOTO)
+    tracemalloc.start()
+    bundled.detect(image)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < bundled.working_bytes(shape[1], shape[0]) < 15 * image.size
 
 
 def test_the_bundled_file_is_small_and_checked(tmp_path):

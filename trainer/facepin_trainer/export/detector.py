@@ -4,6 +4,7 @@ It follows `facepin.detection` with the default options. A frame is a 2 x 3 tran
 turn and size of its axis, and then its centre.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from facepin.detection.suppression import MUCH_LARGER, SAME_FACE_OVERLAP
 from facepin.detection.two_stage import BLANK, CELL, CROP_SIZE, TwoStage
 from facepin.engine.onnx import graph_of
 from facepin.errors import ModelError
-from facepin.geometry import Array
+from facepin.geometry import Array, as_matrix
 from facepin_trainer.export.graph import FLOAT, IMAGE, INT32, INT64, UINT8, Graph, Tensor
 from facepin_trainer.export.transforms import moved, squared_side
 
@@ -44,6 +45,10 @@ def detector_graph(detector: Detector) -> ModelProto:
         raise ModelError(f"{detector.name} is YuNet, which is an ONNX file already")
     image, header = graph.input("image", IMAGE), search.header
     pyramid, frames, logits = _propose(graph, search, image)
+    if search.screener:
+        frames, logits = _screen(graph, search, pyramid, frames)
+        kept = _where(logits >= header.least_screened)
+        frames, logits = frames[kept], logits[kept]
     first = _refine(graph, search, pyramid, frames[_distinct(graph, frames, logits)])
     kept = _where(first.logits >= header.least_first_look)
     kept = kept[_distinct(graph, first.frames[kept], first.logits[kept])]
@@ -81,17 +86,10 @@ def _propose(graph: Graph, search: TwoStage, image: Tensor) -> tuple[_Pyramid, T
     def can_halve(level: Tensor) -> Tensor:
         return graph.ReduceMin(graph.Shape(level), keepdims=0) > two_stage.PROPOSED_HEIGHT
 
-    def is_too_large(level: Tensor) -> Tensor:
-        return (graph.Size(level) > two_stage.USUAL_PIXELS) & can_halve(level)
-
     def halved(level: Tensor) -> Tensor:
         greys = graph.Unsqueeze(level, [0, 1]).to(FLOAT)
         means = graph.AveragePool(greys, kernel_shape=[2, 2], strides=[2, 2])
         return graph.Squeeze((means + 0.5).to(UINT8), [0, 1])
-
-    def reduce(level: Tensor, scale: Tensor) -> list[Tensor]:
-        level = halved(level)
-        return [is_too_large(level), level, scale * 2.0]
 
     def add_level(level: Tensor, scale: Tensor, *so_far: Tensor) -> list[Tensor]:
         bordered = graph.Pad(level, [1, 1, 2, 2], _BLANK)
@@ -107,10 +105,9 @@ def _propose(graph: Graph, search: TwoStage, image: Tensor) -> tuple[_Pyramid, T
         joined = (graph.Concat(*parts, axis=0) for parts in zip(so_far, own, strict=True))
         return [goes_on, smaller, scale * 2.0, *joined]
 
-    largest = graph.repeat(reduce, is_too_large(image), image, graph.tensor(1.0))
     no_pyramid = np.zeros(0, np.uint8), np.zeros(0, np.int32), np.zeros((0, 2), np.int32)
     nothing: list[Array] = [*no_pyramid, np.zeros(0), np.zeros((0, 2, 3)), np.zeros(0)]
-    state = graph.repeat(add_level, True, *largest, *map(graph.tensor, nothing))
+    state = graph.repeat(add_level, True, image, graph.tensor(1.0), *map(graph.tensor, nothing))
     _, _, *pyramid, frames, logits = state
     return _Pyramid(*pyramid), frames, logits
 
@@ -121,19 +118,41 @@ def _propose_in_level(
     sides = graph.Shape(level)
     whole_cells = graph.Max((sides + (CELL - 1)) / CELL * CELL, two_stage.LEAST_PADDED_SIDE)
     padded = graph.Pad(level, graph.Concat([0, 0], whole_cells - sides, axis=0), _BLANK)
-    network = search.proposer.network
-    cells, at = graph.call(graph_of(network), graph.Unsqueeze(padded, [0]))[0], network.columns
-    likely = graph.Transpose(graph.NonZero(cells[at["logit"]] >= search.header.least_proposal))
+    network, header = search.proposer.network, search.header
+    cells = graph.call(graph_of(network), graph.Unsqueeze(padded, [0]))[0]
+    # A cell has a frame for each quarter turn or, in a file of format 1, only the upright one.
+    moves = network.columns["move"].reshape(-1, 4)
+    turns = two_stage.QUARTER_TURNS[: len(moves)]
+    bonus = (graph.Min(scale, 3.0) - 1.0) * header.level_bonus  # The scales are 1, 2, 4 and so on.
+    penalties = header.sideways_penalty * (turns != 1)[:, None, None]
+    all_logits = cells[network.columns["logit"].ravel()] + bonus - penalties
+    likely = graph.Transpose(graph.NonZero(all_logits >= header.least_proposal))
     first_centre = [[two_stage.CELL_CENTRE.real], [two_stage.CELL_CENTRE.imag]]
+    axes = np.array([as_matrix(turn, 0)[:, :2] for turn in turns]) * two_stage.PROPOSED_HEIGHT
 
-    def propose(cell: Tensor) -> list[Tensor]:
-        answer = graph.Gather(graph.Gather(cells, cell[0], axis=1), cell[1], axis=1)
-        centre = (cell[[[1], [0]]] * CELL).to(FLOAT) + first_centre
-        anchor = graph.Concat(np.eye(2) * two_stage.PROPOSED_HEIGHT, centre, axis=1) * scale
-        return [_moved(graph, anchor, answer[at["move"]]), answer[at["logit"]]]
+    def propose(place: Tensor) -> list[Tensor]:
+        def in_cell(maps: Tensor) -> Tensor:
+            return graph.Gather(graph.Gather(maps, place[1], axis=1), place[2], axis=1)
+
+        centre = (place[[[2], [1]]] * CELL).to(FLOAT) + first_centre
+        anchor = graph.Concat(graph.tensor(axes)[place[0]], centre, axis=1) * scale
+        move = in_cell(cells)[moves][place[0]]
+        return [_moved(graph, anchor, move), in_cell(all_logits)[place[0]]]
 
     frames, logits = graph.map(propose, likely, rows=[(2, 3), ()])
     return frames, logits
+
+
+def _screen(graph: Graph, search: TwoStage, pyramid: _Pyramid, frames: Tensor) -> Sequence[Tensor]:
+    network = search.networks["screener"]
+
+    def screen(frame: Tensor) -> list[Tensor]:
+        crop = _crop(graph, pyramid, frame, two_stage.SCREENING_SIZE)
+        row = graph.call(graph_of(network), crop).reshape(-1)
+        frame = _moved(graph, frame, row[network.columns["move"]])
+        return [frame, _penalised(graph, search, row[network.columns["logit"]], frame)]
+
+    return graph.map(screen, frames, rows=[(2, 3), ()])
 
 
 def _refine(graph: Graph, search: TwoStage, pyramid: _Pyramid, frames: Tensor) -> _Refinement:
@@ -141,23 +160,29 @@ def _refine(graph: Graph, search: TwoStage, pyramid: _Pyramid, frames: Tensor) -
     at = network.columns
 
     def refine(frame: Tensor) -> _Refinement:
-        row = graph.call(graph_of(network), _crop(graph, pyramid, frame)).reshape(-1)
+        row = graph.call(graph_of(network), _crop(graph, pyramid, frame, CROP_SIZE)).reshape(-1)
         points = graph.Gemm(
             graph.Concat(row[at["points"]], np.ones((5, 1)), axis=1), frame, transB=1
         )
         width = graph.Exp(row[[at["log_aspect"]]])
-        return _Refinement(row[at["logit"]], _moved(graph, frame, row[at["move"]]), width, points)
+        frame = _moved(graph, frame, row[at["move"]])
+        return _Refinement(_penalised(graph, search, row[at["logit"]], frame), frame, width, points)
 
     return _Refinement(*graph.map(refine, frames, rows=[(), (2, 3), (1,), (5, 2)]))
 
 
-def _crop(graph: Graph, pyramid: _Pyramid, frame: Tensor) -> Tensor:
+def _penalised(graph: Graph, search: TwoStage, logit: Tensor, frame: Tensor) -> Tensor:
+    is_sideways = frame[0][0] < graph.Sqrt(squared_side(frame)) * two_stage.UPRIGHT_COSINE
+    return logit - is_sideways.to(FLOAT) * search.header.sideways_penalty
+
+
+def _crop(graph: Graph, pyramid: _Pyramid, frame: Tensor, side: int) -> Tensor:
     """Interpolates a crop from the coarsest level that has a pixel for each of the crop's."""
-    step = two_stage.CROP_SPAN / CROP_SIZE
+    step = two_stage.CROP_SPAN / side
     is_fine = pyramid.scales <= graph.Sqrt(squared_side(frame)) * step
     level = graph.Max(graph.ReduceSum(is_fine.to(INT64), keepdims=0) - 1, 0)
     size, frame = pyramid.sizes[level].reshape(2, 1), frame / pyramid.scales[level]
-    cells = np.indices((CROP_SIZE, CROP_SIZE))[::-1].reshape(2, -1) - (CROP_SIZE - 1) / 2
+    cells = np.indices((side, side))[::-1].reshape(2, -1) - (side - 1) / 2
     # Subtracting 0.5 refers to the pixels' centres, and adding 1 skips the border: 0.5 in all.
     spots = graph.Gemm(frame.columns(0, 2), cells * step, frame.columns(2, 3) + 0.5)
     spots = graph.Min(graph.Max(spots, 0.0), size.to(FLOAT) - 2.0)
@@ -173,7 +198,7 @@ def _crop(graph: Graph, pyramid: _Pyramid, frame: Tensor) -> Tensor:
 
     corners = whole[0] + whole[1] * width + pyramid.starts[level]
     above, below = across(corners), across(corners + width)
-    return (above + (below - above) * shares[1] + 0.5).to(UINT8).reshape(1, CROP_SIZE, CROP_SIZE)
+    return (above + (below - above) * shares[1] + 0.5).to(UINT8).reshape(1, side, side)
 
 
 def _moved(graph: Graph, frame: Tensor, move: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from facepin.detection.two_stage import BLANK
-from facepin.engine.jit import compiled
+from facepin.engine.jit import compiled, inlined
 from facepin.geometry import Array, Floats, Pixels
 from facepin_trainer.augment.render import NOISE_OFFSETS, noise_table
 from facepin_trainer.bundled.detector.regions import Pictures
@@ -16,6 +16,7 @@ _PASTE = np.dtype(
     [
         ("canvas", "i4"),
         ("picture", "i4"),
+        ("matte", "i4"),
         ("source", "c8", 2),  # the region's frame in the picture
         ("target", "c8", 2),  # the frame on the canvas that it is moved to
         ("stretch", "f4"),  # a factor for the frame's width; negative for a mirror image
@@ -40,7 +41,7 @@ class Canvases:
     """A batch of `count` grey squares to paint on.
 
     Each painting method moves one of `regions` to one of `frames` on each of the canvases
-    `indices`, and randomly stretches or mirrors it.
+    `indices`. `stretches` are factors for the regions' widths, and a negative one mirrors.
     """
 
     def __init__(self, pictures: Pictures, rng: Generator, count: int, side: int) -> None:
@@ -48,16 +49,31 @@ class Canvases:
         self._pixels = np.full((count, side, side), BLANK, np.float32)
         self._blur = np.where(rng.random(count) < _BLURRED, rng.uniform(1.3, 2.6, count), 1)
 
-    def fill(self, indices: Array, regions: Array, frames: Array) -> Array:
-        """Pastes whole pictures as backgrounds, and returns each one's stretch factor."""
-        pastes = self._pastes(indices, regions, frames)
-        pastes["reach"] = 1e4
-        return self._draw(pastes)
+    def fill(self, indices: Array, regions: Array, frames: Array, stretches: Array) -> None:
+        """Pastes whole pictures as backgrounds."""
+        pastes = self._pastes(indices, regions, frames, stretches)
+        pastes["reach"], pastes["matte"] = 1e4, -1
+        self._draw(pastes)
+
+    def paste_head(self, indices: Array, regions: Array, frames: Array, stretches: Array) -> None:
+        """Pastes studio sitters along their own outlines, often in shadow or lit from one side."""
+        rng, count = self._rng, len(indices)
+        pastes = self._pastes(indices, regions, frames, stretches)
+        pastes["reach"], pastes["gain"] = 1e4, 1.4 * 0.2 ** (rng.random(count) ** 1.5)
+        pastes["slope"] = rng.normal(0, (0.7, 0.35), (count, 2))
+        pastes["offset"] = 70 * rng.random(count) ** 4
+        self._draw(pastes)
 
     def paste(
-        self, indices: Array, regions: Array, frames: Array, on_head: Array, looseness: float
-    ) -> Array:
-        """Pastes head-sized patches, and returns each one's stretch factor.
+        self,
+        indices: Array,
+        regions: Array,
+        frames: Array,
+        stretches: Array,
+        on_head: Array,
+        looseness: float,
+    ) -> None:
+        """Pastes head-sized patches.
 
         Where `on_head` is true, the patch replaces a face in the background. It is then cut tightly
         and blended in, so that it keeps that person's hair and neck.
@@ -65,7 +81,7 @@ class Canvases:
         recognise a face by the outline of its patch.
         """
         rng, count = self._rng, len(indices)
-        pastes = self._pastes(indices, regions, frames)
+        pastes = self._pastes(indices, regions, frames, stretches)
         loose = rng.uniform((0.44, 0.56), (0.8, 0.85), (count, 2))
         loose *= np.where(rng.random((count, 1)) < 0.5, rng.uniform(1, looseness, (count, 1)), 1)
         close = rng.uniform((0.42, 0.52), (0.52, 0.62), (count, 2))
@@ -77,16 +93,56 @@ class Canvases:
         # Without a margin, the edge of a tightly cropped photo would show as a straight line.
         pastes["margin"] = rng.uniform(-0.2, 0.8, count).clip(0)
         pastes["slope"] = rng.normal(0, 0.25, (count, 2))
-        return self._draw(pastes)
+        self._draw(pastes)
 
-    def cover(self, indices: Array, regions: Array, frames: Array) -> None:
-        """Hides a part of what lies in `frames`, as a mask, a hat or a neighbour would."""
+    # The next five methods change what lies in `frames`, with the texture of `regions`.
+    # `turns` say how far to the right of each frame's centre its nose is.
+
+    def add_hat(self, indices: Array, regions: Array, frames: Array, turns: Array) -> None:
+        """Draws the shadow of a brim, then a crown, and then the brim."""
         rng, count = self._rng, len(indices)
-        directions = rng.choice([1j, 1j, -1j, -1j, 1, -1], count) * np.exp(
-            1j * rng.normal(0, 0.3, count)
-        )
+        frames = frames * np.column_stack([np.ones(count), np.exp(1j * rng.normal(0, 0.12, count))])
+        edge, height = rng.uniform((-0.36, 0.22), (-0.12, 0.4), (count, 2)).T
+        shadow = self._cloth(indices, regions, frames, 0.5 * turns + 1j * edge)
+        shadow["reach"] = rng.uniform((0.5, 0.15), (0.65, 0.55), (count, 2))
+        shadow["gain"], shadow["offset"], shadow["softness"] = 0, 5, 0.5
+        shadow["opacity"] = rng.uniform(0, 0.85, count)
+        crown = self._cloth(indices, regions, frames, -0.6 * turns + 1j * (edge - 0.85 * height))
+        crown["reach"] = np.column_stack([rng.uniform(0.44, 0.6, count), height])
+        crown["squareness"] = rng.uniform(0.3, 0.9, count)
+        brim = crown.copy()
+        brim["target"][:, 0] = frames[:, 0] + frames[:, 1] * (0.3 * turns + 1j * (edge - 0.07))
+        brim["reach"] = rng.uniform((0.4, 0.04), (0.95, 0.15), (count, 2))
+        brim["squareness"], brim["offset"] = 0, crown["offset"] * rng.uniform(0.3, 1.2, count)
+        self._draw(np.concatenate([shadow, crown, brim]))
+
+    def add_mask(self, indices: Array, regions: Array, frames: Array, turns: Array) -> None:
+        rng, count = self._rng, len(indices)
+        top = rng.uniform(-0.06, 0.1, count)
+        mask = self._cloth(indices, regions, frames, 0.35 * turns + 0.5j * (top + 0.54))
+        widths = rng.uniform(0.38, 0.48, count) - 0.25 * abs(turns)
+        mask["reach"] = np.column_stack([widths, (0.54 - top) / 2 * 1.08])
+        mask["squareness"] = rng.uniform(0.15, 0.65, count)
+        self._draw(mask)
+
+    def add_beard(self, indices: Array, regions: Array, frames: Array, turns: Array) -> None:
+        rng, count = self._rng, len(indices)
+        top, height = rng.uniform((0.04, 0.25), (0.2, 0.45), (count, 2)).T
+        beard = self._cloth(indices, regions, frames, 0.2 * turns + 1j * (top + height))
+        beard["reach"] = np.column_stack([rng.uniform(0.38, 0.5, count) - 0.3 * abs(turns), height])
+        beard["squareness"], beard["softness"] = rng.uniform(0, 0.6, count), 0.3
+        beard["opacity"] = rng.uniform(0.7, 1, count)
+        self._draw(beard)
+
+    def cover(self, indices: Array, regions: Array, frames: Array, turns: Array) -> None:
+        """Hides one side, as hair or a neighbour would, but never the front of a profile."""
+        rng, count = self._rng, len(indices)
+        directions = rng.choice([1j, -1j, 1, -1, 1, -1], count)
+        directions[directions.real * turns > 0.15] *= -1
+        directions *= np.exp(1j * rng.normal(0, 0.3, count))
         reach = rng.uniform((0.3, 0.2), (0.7, 0.45), (count, 2))
         gaps = rng.uniform(0.02, 0.25, count) + 0.12 * (directions.imag < -0.5)
+        gaps -= 0.4 * abs(turns * directions.real)
         centres = frames[:, 0] + frames[:, 1] * directions * (gaps + reach[:, 1])
         beside = np.column_stack([centres, frames[:, 1] * directions * 1j])
         pastes = self._pastes(indices, regions, beside)
@@ -95,14 +151,16 @@ class Canvases:
         pastes["offset"] = rng.uniform(0, 230, count) * (1 - pastes["gain"])
         self._draw(pastes)
 
-    def relight(self, indices: Array, regions: Array, frames: Array) -> None:
+    def relight(self, indices: Array, regions: Array, frames: Array, turns: Array) -> None:
         """Darkens what lies in `frames`, as backlighting does, or overexposes it.
 
         Without this, dark faces against pale walls are missed. The pixels of `regions` are unused.
         """
         rng, count = self._rng, len(indices)
         pastes = self._pastes(indices, regions, frames)
-        pastes["target"][:, 0] += frames[:, 1] * (rng.normal(0, 0.06, (count, 2)) @ (1, 1j))
+        pastes["target"][:, 0] += frames[:, 1] * (
+            rng.normal(0, 0.06, (count, 2)) @ (1, 1j) - 0.3 * turns
+        )
         pastes["reach"] = rng.uniform((0.42, 0.55), (0.6, 0.75), (count, 2))
         pastes["softness"], pastes["opacity"] = rng.uniform((0.08, 0.3), (0.4, 0.8), (count, 2)).T
         pastes["gain"], pastes["offset"] = 0, np.where(rng.random(count) < 0.2, 255, 10)
@@ -128,19 +186,28 @@ class Canvases:
         _expose(self._pixels, curves, noise, _NOISE, starts, ends, photos)
         return photos
 
-    def _pastes(self, indices: Array, regions: Array, frames: Array) -> Array:
+    def _pastes(
+        self, indices: Array, regions: Array, frames: Array, stretches: Array | float = 1
+    ) -> Array:
         pastes = np.zeros(len(indices), _PASTE)
         pastes["canvas"], pastes["blur"] = indices, self._blur[indices]
-        pastes["picture"], pastes["source"] = regions["picture"], regions["frame"]
-        pastes["target"], pastes["softness"] = frames, 0.1
-        pastes["gain"] = pastes["opacity"] = 1
-        sides = self._rng.choice((-1, 1), len(indices))
-        pastes["stretch"] = sides * np.exp(self._rng.normal(0, 0.06, len(indices)))
+        pastes["picture"], pastes["matte"] = regions["picture"], regions["matte"]
+        pastes["source"], pastes["target"], pastes["stretch"] = regions["frame"], frames, stretches
+        pastes["gain"], pastes["opacity"], pastes["softness"] = 1, 1, 0.1
         return pastes
 
-    def _draw(self, pastes: Array) -> Array:
+    def _cloth(self, indices: Array, regions: Array, frames: Array, centres: Array) -> Array:
+        """Pastes of one grey, often black or white, with some texture, at points in `frames`."""
+        rng, count = self._rng, len(indices)
+        pastes = self._pastes(indices, regions, frames)
+        pastes["target"][:, 0] += frames[:, 1] * centres
+        pastes["gain"], pastes["margin"] = 0.1 + 0.6 * rng.random(count) ** 2, 1e3
+        pastes["offset"] = rng.uniform(-90, 280, count).clip(0, 240) * (1 - pastes["gain"])
+        pastes["slope"] = rng.normal(0, 1, (count, 2))
+        return pastes
+
+    def _draw(self, pastes: Array) -> None:
         _paste(self._pictures.pixels, self._pictures.levels, pastes, self._pixels)
-        return pastes["stretch"]
 
 
 @compiled()
@@ -204,19 +271,33 @@ def _paste(pixels: Pixels, levels: Array, pastes: Array, canvases: Floats) -> No
                 gains[x] = gain + gain_u * u + gain_v * v
                 fxs[x], fys[x] = sx - np.floor(sx), sy - np.floor(sy)
                 spots[x] = np.int32(sy) * np.int32(width) + np.int32(sx)
+            if paste.matte >= 0:
+                _read_quads(pixels[levels[paste.matte, level].first :], stride, spots, count, quads)
+                for x in range(count):
+                    opacities[x] *= _bilinear(quads[x], fxs[x], fys[x]) * _f32(1 / 255)
+            _read_quads(source, stride, spots, count, quads)
             for x in range(count):
-                spot, one = spots[x], np.uint32(1)
-                upper = np.uint32(source[spot]) | np.uint32(source[spot + one]) << np.uint32(8)
-                spot += stride
-                lower = np.uint32(source[spot]) | np.uint32(source[spot + one]) << np.uint32(8)
-                quads[x] = upper | lower << np.uint32(16)
-            for x in range(count):
-                quad = quads[x]
-                a, b = _f32(np.uint8(quad)), _f32(np.uint8(quad >> 16))
-                a += (_f32(np.uint8(quad >> 8)) - a) * fxs[x]
-                b += (_f32(np.uint8(quad >> 24)) - b) * fxs[x]
-                grey = (a + (b - a) * fys[x]) * gains[x] + offset
+                grey = _bilinear(quads[x], fxs[x], fys[x]) * gains[x] + offset
                 row_pixels[x] += (grey - row_pixels[x]) * opacities[x]
+
+
+@inlined
+def _read_quads(source: Pixels, stride: np.uint32, spots: Array, count: int, quads: Array) -> None:
+    """Packs the 2 x 2 pixels at each of the first `count` spots into one number."""
+    for x in range(count):
+        spot, one = spots[x], np.uint32(1)
+        upper = np.uint32(source[spot]) | np.uint32(source[spot + one]) << np.uint32(8)
+        spot += stride
+        lower = np.uint32(source[spot]) | np.uint32(source[spot + one]) << np.uint32(8)
+        quads[x] = upper | lower << np.uint32(16)
+
+
+@inlined
+def _bilinear(quad: np.uint32, across: np.float32, down: np.float32) -> np.float32:
+    upper, lower = _f32(np.uint8(quad)), _f32(np.uint8(quad >> 16))
+    upper += (_f32(np.uint8(quad >> 8)) - upper) * across
+    lower += (_f32(np.uint8(quad >> 24)) - lower) * across
+    return upper + (lower - upper) * down
 
 
 @compiled()

@@ -17,14 +17,13 @@ from facepin_trainer.augment.render import crop_pixels
 REGION = np.dtype(
     [
         ("picture", "i4"),  # an index into `Pictures`
+        ("matte", "i4"),  # the index of a picture that holds this one's opacity, or -1
         ("frame", "c8", 2),  # the centre, and an axis whose length and angle are height and roll
         ("width", "f4"),  # in face heights; NaN if unknown
         ("points", "c8", 5),  # from the frame's centre, in units of its axis; NaN if unknown
         ("score", "f4"),  # the detector's score or, for a known face, its sampling weight
     ]
 )
-MAX_ROLL = np.radians(100)  # A face that is rolled further than this counts as a negative.
-PROFILE_WEIGHT = 3  # Real profiles are scarce, so each is sampled this many times as often.
 
 _FOREHEAD = 0.3  # The forehead's height, as a share of the distance from the brows to the chin.
 _MIN_OVERLAP = 0.2  # Boxes with less intersection over union do not show the same face.
@@ -62,7 +61,7 @@ def regions(pictures: Array | int, frames: Array, scores: Array | float = 1) -> 
     """Makes `REGION` records whose widths and points are unknown."""
     made = np.empty(len(frames), REGION)
     made["picture"], made["frame"], made["score"] = pictures, frames, scores
-    made["width"], made["points"] = np.nan, complex(np.nan, np.nan)
+    made["matte"], made["width"], made["points"] = -1, np.nan, complex(np.nan, np.nan)
     return made
 
 
@@ -82,8 +81,15 @@ def labelled_faces(pictures: Array, landmarks: Array) -> Array:
     return faces
 
 
-def shows_any(frames: Array, faces: Array) -> Array:
-    """For each frame, whether it overlaps one of the frames `faces` at a roll under `MAX_ROLL`."""
-    turns = abs(np.angle(frames[:, 1:] / faces[:, 1]))
-    near = overlaps(squares(frames), squares(faces)) >= _MIN_OVERLAP
-    return np.asarray((near & (turns < MAX_ROLL)).any(axis=1))
+def shows_any(frames: Array, faces: Array, overlap: float = _MIN_OVERLAP) -> Array:
+    """For each frame, whether it overlaps one of the frames `faces`, whatever their rolls."""
+    return np.asarray((overlaps(squares(frames), squares(faces)) >= overlap).any(axis=1))
+
+
+def noses(faces: Array) -> Array:
+    """How far right of its frame's centre each nose is: about 0.35 in profile, and 0 if unknown."""
+    return np.asarray(np.nan_to_num(faces["points"][:, 2].real))
+
+
+def joined(parts: Iterable[Array]) -> Array:
+    return np.concatenate([np.empty(0, REGION), *parts])

@@ -1,7 +1,6 @@
-"""Reads what a detector learns from: labelled faces, close crops of more faces, and scenes."""
+"""Reads what a detector learns from: close crops of faces, studio portraits, and scenes."""
 
 import hashlib
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,65 +9,55 @@ import numpy as np
 
 from facepin.detection.search import rescale
 from facepin.errors import OptionError
-from facepin.geometry import Array, Pixels
+from facepin.geometry import Pixels
 from facepin.imaging import read_image
 from facepin.io.paths import find_images
-from facepin_trainer.augment.corpus import photo_key, read_corpus
-from facepin_trainer.bundled.detector.regions import PROFILE_WEIGHT, labelled_faces
 
-_LONGEST_SCENE_SIDE, _LONGEST_CROP_SIDE = 1024, 112
-_SYNTHETIC_WEIGHT = 0.3  # The sampling weight of a synthetic picture, where a real one has 1.
+_CROP_SIDE, _STUDIO_SIDE, _SCENE_SIDE = 112, 338, 1024  # The longest side that each kind keeps.
+_WALL_CHROMA, _WALL_BRIGHTNESS = 14, 0.8  # A studio's wall is this grey, and this even.
 
 
 class Sources:
-    """All training pictures, numbered in one sequence: the corpora, the crops, and then the scenes.
+    """All training pictures, numbered in one sequence: crops, studio photos, scenes and mattes.
 
-    A crop is left out if a corpus holds the same photo. So `crops` may be the folder that the
-    corpora were made from, and what remains of it are the faces that were too hard to label.
+    `crops`, `studio` and `scenes` are their indices, and `mattes` has one for each studio photo.
     """
 
     def __init__(
-        self, corpora: Sequence[Path], crops: Sequence[Path], scenes: Sequence[Path]
+        self, crops: Sequence[Path], studio: Sequence[Path], scenes: Sequence[Path]
     ) -> None:
-        self._corpora = [read_corpus(corpus) for corpus in corpora]
-        photos = self._column("photo")
-        known = set(photos.tolist())
-        self._crop_files = [
-            path for path in find_images(crops) if photo_key(path.name) not in known
-        ]
-        self._scene_files = list(find_images(scenes))
-        if not self._scene_files:
-            raise OptionError(f"no images in {', '.join(map(str, scenes))}")
-        self.crops = len(photos) + np.arange(len(self._crop_files))
-        self.scenes = len(photos) + len(self.crops) + np.arange(len(self._scene_files))
+        files = [list(find_images(paths)) for paths in (crops, studio, scenes)]
+        for paths, found in (crops, files[0]), (scenes, files[2]):
+            if not found:
+                raise OptionError(f"no images in {', '.join(map(str, paths))}")
+        counts = [len(found) for found in files]
+        self._files = [path for found in files for path in found]
+        self._sides = np.repeat((_CROP_SIDE, _STUDIO_SIDE, _SCENE_SIDE), counts).tolist()
+        indices = np.arange(len(self._files) + counts[1])
+        self.crops, self.studio, self.scenes, self.mattes = np.split(indices, np.cumsum(counts))
 
     def digest(self) -> str:
-        files = [(path.name, path.stat().st_size) for path in self._crop_files + self._scene_files]
-        return hashlib.sha256(self._column("points").tobytes() + str(files).encode()).hexdigest()
+        files = [(path.name, path.stat().st_size) for path in self._files]
+        return hashlib.sha256(str([files, self._sides]).encode()).hexdigest()
 
     def pictures(self) -> Iterator[Pixels]:
-        for record in itertools.chain(*self._corpora):
-            yield np.asarray(cv2.resize(record["pixels"], None, fx=0.5, fy=0.5), np.uint8)
-        for path in self._crop_files:
-            yield _shrunk(read_image(path).pixels, _LONGEST_CROP_SIDE)
-        for path in self._scene_files:
-            yield _shrunk(read_image(path).pixels, _LONGEST_SCENE_SIDE)
+        yield from map(self.read, range(len(self._files)))
+        for index in self.studio:
+            yield sitter_matte(self.read(index, colour=True))
 
-    def scene_in_colour(self, index: int) -> Pixels:
-        photo = read_image(self._scene_files[index - self.scenes[0]], colour=True).pixels
-        return _shrunk(photo, _LONGEST_SCENE_SIDE)
-
-    def labelled_faces(self) -> Array:
-        """The corpora's faces, except those that are mostly occluded."""
-        shown = np.flatnonzero((self._column("covered") > 0.5).mean(axis=1) < 0.75)
-        faces = labelled_faces(shown, (self._column("points")[shown, :68, :2] + 0.5) / 2)
-        weights = np.interp(self._column("yaw"), (20, 55), (1, PROFILE_WEIGHT))
-        faces["score"] = np.where(self._column("is_real"), weights, _SYNTHETIC_WEIGHT)[shown]
-        return faces
-
-    def _column(self, name: str) -> Array:
-        return np.concatenate([records[name] for records in self._corpora])
+    def read(self, index: int, colour: bool = False) -> Pixels:
+        pixels = read_image(self._files[index], colour=colour).pixels
+        return rescale(pixels, min(self._sides[index] / max(pixels.shape[:2]), 1))
 
 
-def _shrunk(picture: Pixels, longest_side: int) -> Pixels:
-    return rescale(picture, min(longest_side / max(picture.shape[:2]), 1))
+def sitter_matte(photo: Pixels) -> Pixels:
+    """255 where an RGB photo shows its sitter, and 0 on the plain, pale wall behind."""
+    smooth = cv2.GaussianBlur(photo, (3, 3), 0)
+    grey = smooth.mean(axis=2)
+    is_pale = grey > _WALL_BRIGHTNESS * np.median(grey[:, [0, -1]])
+    is_plain = is_pale & (np.ptp(smooth, axis=2) < _WALL_CHROMA)
+    parts = cv2.connectedComponents(is_plain.astype(np.uint8), connectivity=4)[1]
+    is_wall = is_plain & np.isin(parts, np.concatenate([parts[0], parts[:, 0], parts[:, -1]]))
+    # The outermost pixels are part wall, and would leave a pale rim on a dark background.
+    sitter = cv2.erode(np.uint8(255) * ~is_wall, np.ones((3, 3), np.uint8))
+    return np.asarray(cv2.GaussianBlur(sitter, (3, 3), 0), np.uint8)

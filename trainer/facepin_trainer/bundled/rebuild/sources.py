@@ -66,6 +66,11 @@ SOURCES = [
         "this folder of github.com/ICT-VGL/ICT-FaceKit at commit da5f95a",
     ),
     Source(
+        "face-detector-0.2.0.facepin",
+        "465037ee8c64bb79ecc59367d61d214b22ff608e4bd93e982dd5d9f90de03166",
+        "service/facepin/detection/face-detector.facepin of this repository at commit 982bd59",
+    ),
+    Source(
         "300w",
         "66df3c66866f11e996765a8daf72f3212b9b2881e149e406df18bc221b4c0446",
         "the AFW, HELEN and LFPW training sets of 300-W from iBUG, Imperial College London (the "

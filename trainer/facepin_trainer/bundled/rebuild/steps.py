@@ -158,9 +158,10 @@ STEPS = [
     # The detector.
     Step(
         "face-detector.facepin",
-        "train-detector {corpus} {hard-corpus} --scenes {scenes} --crops {fairface} "
-        "--config {face-detector.toml} --work {cache} --out {out}",
-        mediapipe=True,
+        "train-detector --scenes {scenes} {congress} --crops {fairface} --studio {studio-views} "
+        "--start-from {face-detector-0.2.0.facepin} --model {face68-open-cascade.facepin} "
+        "--backbone {dinov2-small.safetensors} --config {face-detector.toml} --work {cache} "
+        "--out {out}",
     ),
     # The head-pose regressor.
     Step(

@@ -23,7 +23,7 @@ from facepin.model.network import (
 
 LayerSize = tuple[int | tuple[int, int], int, int, int]
 """A layer's kernel size, stride, padding and output channels."""
-_GREY_UNIT = 64  # A network that does not standardise its input sees (grey - INPUT_ZERO) / this.
+GREY_UNIT = 64  # A network that does not standardise its input sees (grey - INPUT_ZERO) / this.
 _PEAK_QUANTILE = 0.99999  # Activations above this quantile are clipped, for finer int8 steps.
 
 
@@ -81,7 +81,7 @@ class ConvNet(nn.Module):  # type: ignore[misc]
 
     def features(self, pictures: Tensor) -> Tensor:
         """(pictures, rows, columns, channels), or (pictures, channels) if there is a crop."""
-        maps = self.layers(self._input(pictures)).permute(0, 2, 3, 1).float()
+        maps = self.layers(self.prepared(pictures)).permute(0, 2, 3, 1).float()
         return maps.flatten(1) if self.crop else maps
 
     def predict(self, features: Tensor) -> dict[str, Tensor]:
@@ -100,8 +100,8 @@ class ConvNet(nn.Module):  # type: ignore[misc]
     def quantised(self, typical: Tensor) -> Network:
         """The network for the engine. `typical` inputs set the range of each layer's bytes."""
         self.requires_grad_(False)
-        maps, layers = self._input(typical), []
-        step = 1 / (INPUT_GAIN if self.standardise else _GREY_UNIT)
+        maps, layers = self.prepared(typical), []
+        step = 1 / (INPUT_GAIN if self.standardise else GREY_UNIT)
         for block in self.layers.eval():
             maps, step_in = block(maps), step
             step = max(float(np.quantile(as_array(maps), _PEAK_QUANTILE)), 1e-6) / 255
@@ -110,10 +110,11 @@ class ConvNet(nn.Module):  # type: ignore[misc]
         layers.append(_quantise(filters, self.origin + self.scale * self.head.bias, step, 1))
         return Network(self.outputs, tuple(layers), self.crop, self.standardise)
 
-    def _input(self, pictures: Tensor) -> Tensor:
+    def prepared(self, pictures: Tensor) -> Tensor:
+        """The first layer's input."""
         greys = pictures.float()
         if not self.standardise:
-            greys = (greys - INPUT_ZERO) / _GREY_UNIT
+            greys = (greys - INPUT_ZERO) / GREY_UNIT
         elif not self.crop:
             greys = nn.functional.layer_norm(greys, greys.shape[1:], eps=NOISE_VARIANCE)
         return greys[..., None].permute(0, 3, 1, 2)  # PyTorch is quickest with channels last.
