@@ -66,11 +66,7 @@ FEATURES = {
     "`eyes`": _include(
         "eyes", lambda _, f: facepin.eye_openings(f.landmarks, f.point_scores), point_scores=True
     ),
-    "`quality`": _include(
-        "quality",
-        lambda image, face: facepin.face_quality(image, face.landmarks, face.point_scores),
-        point_scores=True,
-    ),
+    "`quality`": _include("quality", facepin.face_quality),
     "An `arcface` crop": _crop(template="arcface"),
     "An `insightface` crop of 256 x 320, with a margin": _crop(
         template="insightface", size="256x320", margin=0.2

@@ -31,7 +31,7 @@ SUGGESTED_LEAST = {"eye_distance": 60.0, "sharpness": 0.35, "brightness": 0.35, 
 """The least that these measures may be in an ID photo."""
 SUGGESTED_MOST = {
     "brightness": 0.99, "noise": 7.0, "glare": 0.45, "side_shadow": 0.45, "head_turn": 10.0,
-    "head_pitch": 18.0, "gaze_angle": 15.0, "eye_closure": 0.5, "lip_parting": 0.5,
+    "head_pitch": 18.0, "gaze_angle": 15.0, "eye_closure": 0.9, "lip_parting": 0.9,
     "eyes_covered": False, "mouth_covered": False,
 }  # fmt: skip
 """The most that these may be."""
@@ -56,8 +56,8 @@ _CAUSES: dict[Problem, tuple[list[str], list[str]]] = {
 USUAL_BRIGHTNESS = 0.67
 """The brightness of an ordinary photo, whatever the skin. Halving the pixels halves it."""
 _MOST_BLUR = 0.02  # The blur at the least sharpness, as a standard deviation in eye distances.
-# Without close-ups, each eye and the mouth is taken to be shut below these openings.
-_SHUT_OPENINGS = 0.15, 0.15, 0.08
+# Without close-ups, each eye and the mouth goes from surely shut to surely open between these.
+_OPENING_RANGES = (0.14, 0.24), (0.14, 0.24), (0.0, 0.09)
 _CLOSE_UP_OUTPUTS = "eyes_shut", "mouth_shut", "eye_weight", "mouth_weight"
 
 
@@ -173,10 +173,10 @@ def _closures(openings: list[float], close_ups: list[float]) -> list[float]:
     An opening alone cannot tell a narrow eye from a shut one, so it counts only as far as the
     close-up cannot be trusted, as on a very small face.
     """
-    parts = zip(openings, _SHUT_OPENINGS, close_ups[:3], close_ups[3:], strict=True)
+    parts = zip(openings, _OPENING_RANGES, close_ups[:3], close_ups[3:], strict=True)
     return [
-        weight * shut + (1 - weight) * (1 - min(opening / (2 * limit), 1))
-        for opening, limit, shut, weight in parts
+        weight * shut + (1 - weight) * min(max((high - opening) / (high - low), 0), 1)
+        for opening, (low, high), shut, weight in parts
     ]
 
 
