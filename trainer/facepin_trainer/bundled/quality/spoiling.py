@@ -29,7 +29,8 @@ class Damage(NamedTuple):
 def spoil(photo: Pixels, points: Array, random: Generator) -> tuple[Pixels, Damage]:
     """A spoiled copy of a grey `photo` of the face at `points`."""
     eye_distance = float(np.linalg.norm(points[36:42].mean(0) - points[42:48].mean(0)))
-    image, blur = photo.astype(np.float32), 0.0
+    image: Array = photo.astype(np.float32)
+    blur = 0.0
     if random.random() < 0.15:
         image *= _side_light(photo.shape, points[28, 0], eye_distance, random)
     if random.random() < 0.55:
@@ -57,7 +58,7 @@ def spoil(photo: Pixels, points: Array, random: Generator) -> tuple[Pixels, Dama
         options = cv2.IMWRITE_JPEG_QUALITY, int(100 - 97 * random.random() ** 1.3)
         spoiled = np.asarray(cv2.imdecode(cv2.imencode(".jpg", spoiled, options)[1], 0))
     noise = cv2.norm(spoiled, _to_pixels(image)) / math.sqrt(image.size)
-    return spoiled, Damage(blur, noise, gain, 1 - shares @ slopes)
+    return spoiled, Damage(blur, noise, gain, float(1 - shares @ slopes))
 
 
 def _defocus(image: Floats, sigma: float, random: Generator) -> Array:
