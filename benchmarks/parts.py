@@ -35,7 +35,8 @@ def eyes_and_lips(run: RunOptions) -> Iterator[str]:
             rows.setdefault(measure, {"Measure": measure, "Of": f"{count:,}"})[f"`{name}`"] = value
     method = f"""
         Labelled sets start from their boxes, and the others from the largest detected face, or the
-        whole picture if there is none. An opening is a height over a width. A wink has an eye under
+        whole picture if there is none. An opening is a height over a width; for the correlations,
+        the labels go through `eye_openings` too. A wink has an eye under
         0.16 and a gap over 0.13 by the labels, in any folder of 300-W: `face68` trained on most of
         those. An eye is open if its labels give over 0.27, and reads shut under {SHUT_BELOW}.
         Closed lips are under 0.03, and read open over {OPEN_MOUTH}.
@@ -77,9 +78,10 @@ def _read_openings(faces: list[Face]) -> Array:
 
 def _openings(run: RunOptions, aligner: Aligner, ibug: Faces, found: list[Face]) -> Figures:
     true, read = _true_openings(ibug.shapes), _read_openings(found)
+    corrected = np.transpose(eye_openings(ibug.shapes))
     for name, parts in (("lids", [0, 1]), ("lips", [2])):
-        seen = np.isfinite(read[:, parts])
-        correlation = np.corrcoef(true[:, parts][seen], read[:, parts][seen])[0, 1]
+        seen = np.isfinite(read[:, parts] + corrected[:, parts])
+        correlation = np.corrcoef(corrected[:, parts][seen], read[:, parts][seen])[0, 1]
         yield (
             f"300-W: correlation with the labels' openings, {name}",
             f"{correlation:.3f}",

@@ -115,7 +115,13 @@ def test_max_faces_holds_when_a_face_joins():
 
 def test_the_detector_vouches_for_a_model_without_a_score():
     unscored = Aligner(
-        replace(aligner().model, confidence_head=None, point_head=None, retries=None)
+        replace(
+            aligner().model,
+            confidence_head=None,
+            point_head=None,
+            retries=None,
+            close_up_calibration=None,
+        )
     )
     tracker = Tracker(unscored, Detector(), detect_every=2)
     seen = [ids(tracker.update(frame)) for frame in [scene(0)] * 4 + [scene()]]

@@ -34,6 +34,14 @@ YAW_FADE = 0.44, 0.54
 """The distance between the outer eye corners, in face sides. It falls as the head turns."""
 COVER_FADE = 0.7, 0.4
 """The probability that the part is covered."""
+SHARES = np.where(
+    np.isin(range(68), (37, 38, 40, 41, 43, 44, 46, 47, 61, 62, 63, 65, 66, 67)), 0.9, 0.55
+)
+"""The most that each landmark takes from a close-up. The two make different errors, so a mean is
+better than either, but only the close-up can be trusted with the gap between lids or lips."""
+LEAST_SCORE = 0.5
+"""The close-ups lower a score no further. Callers and the tracker take a lower one to mean that
+there is no face, and would otherwise drop masked faces and those that look down."""
 LARGEST_LOGIT = 8.0
 """Logits are limited to this as features, so that one very sure network cannot decide alone."""
 LEAST_GAP = 0.005
@@ -108,9 +116,11 @@ class CloseUps:
         )  # fmt: skip
         outputs = PartOutputs(eyes, mouths, features, others)
         if (scores := others.get("point_scores")) is not None:
-            # The trees look at a point, and the close-up at the whole part: both must see it.
+            # The trees look at one point and a close-up at its whole part: take their geometric
+            # mean.
             scores[:, EYE_POINTS] *= 1 - outputs["eyes_covered"][..., None]
             scores[:, MOUTH_POINTS] *= 1 - outputs["mouth_covered"][:, None]
+            scores[:, EYE_POINTS.min() :] **= 0.5
         if pupils:
             # As far as a close-up was not used, the centre of the eye stands for its pupil.
             centres = fit.landmarks[:, EYE_POINTS].sum(axis=2) / _f32(EYE_POINTS.shape[1])
@@ -183,8 +193,9 @@ def _finish_part(
     row[shut_at], row[covered_at] = sigmoid(row[shut_at]), _probability(weights, features)
     weight = row[weight_at] = fade * _fade(row[covered_at], COVER_FADE)
     for at in range(len(indices) if weight > 0 else 0):
+        point, share = indices[at], weight * SHARES[indices[at]]
         for axis in range(2):
-            points[indices[at], axis] += weight * (row[2 * at + axis] - points[indices[at], axis])
+            points[point, axis] += share * (row[2 * at + axis] - points[point, axis])
 
 
 @compiled_on_first_use((F2, F2, F2, F2, F2, types.int64, F2, F3, F3, F2))
@@ -242,4 +253,4 @@ def _merge(
             for at in range(EYE, FEATURES):
                 whole[at] += own[at] / 2 if part < 2 else own[at]
         # The cascade's own score knows best whether there is a face at all, so it is the limit.
-        report[SCORE] = min(score, _probability(calibration[2], whole))
+        report[SCORE] = min(score, max(_probability(calibration[2], whole), LEAST_SCORE))

@@ -319,6 +319,7 @@ class Model(HasScheme):
             weights = self.close_up_calibration
             require_array("the close-ups' calibration", weights, np.float32, *CALIBRATION_SHAPE)
             parts = {name: each.outputs for name, each in self.close_ups.items()}
-            are_known = PART_OUTPUTS.items() <= parts.items() and self.is_ibug68 and self.retries
-            require(are_known and network, "the eye and mouth networks do not fit the model")
+            are_known = PART_OUTPUTS.items() <= parts.items() and self.is_ibug68
+            has_evidence = self.confidence_head and network and "visible" in network.columns
+            require(are_known and has_evidence, "the eye and mouth networks do not fit the model")
         require(len(self.calibration), "the score has no calibration")

@@ -65,10 +65,15 @@ def refine(cascade: Cascade, box: Place, fit: Fit, calibration: Floats) -> Fit:
         weights, columns = calibration[int(is_mouth)], slice(first, first + 3)
         logit = whole @ weights[: engine.EYE] + features @ weights[columns] + weights[-1]
         refined += (
-            moves @ np.eye(68)[indices] * (share * fade(graph.Sigmoid(logit), engine.COVER_FADE))
+            moves
+            @ np.diag(engine.SHARES)[indices]
+            * (share * fade(graph.Sigmoid(logit), engine.COVER_FADE))
         )
         score += features @ (calibration[2, columns] / (1 if is_mouth else 2))
-    return fit._replace(landmarks=refined, score=graph.Min(fit.score, graph.Sigmoid(score)))
+    return fit._replace(
+        landmarks=refined,
+        score=graph.Min(fit.score, graph.Max(graph.Sigmoid(score), engine.LEAST_SCORE)),
+    )
 
 
 def _mean_of(points: Array | list[int]) -> Array:

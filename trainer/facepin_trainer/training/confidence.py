@@ -26,7 +26,7 @@ from facepin_trainer.training.logistic import fit_logistic
 
 _RADIUS = 0.14
 _CALIBRATION_VIEWS = 4000
-_HIDDEN_POINT_WEIGHT = 0.1
+HIDDEN_POINT_WEIGHT = 0.1
 _MINED_STARTS, _MIN_CHANCE = 10, 0.05
 
 
@@ -191,7 +191,7 @@ def _fit_errors(batch: Batch, shapes: Array, scheme: Scheme | None, good_error: 
     """Each fit's mean point error. Hidden points count little, since their labels are guesses."""
     errors = _point_errors(batch, shapes, scheme, good_error)
     is_hidden = batch.views.hidden[batch.placed.views] > 0.5
-    weights = np.where(is_hidden, _HIDDEN_POINT_WEIGHT, 1) * ~np.isnan(errors)
+    weights = np.where(is_hidden, HIDDEN_POINT_WEIGHT, 1) * ~np.isnan(errors)
     with np.errstate(invalid="ignore"):
         return np.asarray(np.nansum(errors * weights, axis=1) / weights.sum(axis=1))
 

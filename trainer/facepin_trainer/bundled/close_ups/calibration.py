@@ -18,7 +18,7 @@ from facepin_trainer.config import read_settings
 from facepin_trainer.datasets import read_dataset
 from facepin_trainer.evaluation.evaluate import evaluate
 from facepin_trainer.settings import Settings
-from facepin_trainer.training.confidence import error_limits
+from facepin_trainer.training.confidence import HIDDEN_POINT_WEIGHT, error_limits
 from facepin_trainer.training.logistic import fit_logistic
 from facepin_trainer.training.run import with_errors
 
@@ -66,7 +66,10 @@ def calibrate(
     features, landmarks = _observe(
         replace(fitted, close_up_calibration=weights), corpus, faces, truth
     )
-    errors = np.linalg.norm(landmarks - truth, axis=2).mean(axis=1)
+    # As in the cascade's own score, hidden points count little: nobody can say where they are.
+    is_hidden = (corpus.column("point_scores")[faces] < 0.3) | (corpus.covered_points(faces) > 0.5)
+    shares = np.where(is_hidden, HIDDEN_POINT_WEIGHT, 1)
+    errors = np.average(np.linalg.norm(landmarks - truth, axis=2), axis=1, weights=shares)
     is_good = recipe.error_gain * errors < error_limits(truth, IBUG68, Settings().good_error)
     judged = corpus.is_labelled[faces] if labelled else np.ones(len(faces), bool)
     weights[2] = fit_logistic(features[judged, 3], is_good[judged], ridge=0.5)

@@ -75,6 +75,13 @@ class Corpus:
     def column(self, name: str) -> Array:
         return np.concatenate([table[name] for table in self._tables])
 
+    def covered_points(self, faces: Array) -> Array:
+        """(faces, 68): how far our own covers hide each point."""
+        real, *others = self._tables
+        return np.asarray(
+            np.vstack([np.zeros((len(real), 68)), *(each["hidden"] for each in others)])[faces]
+        )
+
     def pictures(self, faces: Array) -> Pixels:
         tables = np.searchsorted(self._firsts, faces, "right") - 1
         rows = zip(tables.tolist(), (faces - self._firsts[tables]).tolist(), strict=True)

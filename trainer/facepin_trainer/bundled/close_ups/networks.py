@@ -32,6 +32,7 @@ from facepin_trainer.training.network.optimise import as_tensor, optimise
 _BATCH = 192
 _FINE_TUNING_RATE = 0.35
 _POINT_SCALE = 0.02  # The typical distance of a point from its mean, in face sides.
+_UPPER_SHARE = 0.6  # The upper lid makes this share of a change in an opening.
 _CUT_OFF = 0.03  # The share of the crops that reach beyond their picture.
 _WHOLE = 0, 0, SIDE - 1, SIDE - 1
 _MAX_SPREAD = 0.035  # A mesh is no label for a part on which its two views differ by more.
@@ -81,7 +82,11 @@ class Recipe(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     samples: dict[str, PositiveInt]
-    """For each network, the number of crops that it trains on."""
+    """For each network, the number of crops that it trains on. One that is left out is kept."""
+    openings: dict[str, list[tuple[float, float]]] = {}
+    """For a network, a curve from the mesh's openings to those that its landmarks are to have."""
+    shut_emphasis: dict[str, float] = {}
+    """For a network, how much more often it is shown its part shut."""
 
 
 def train_close_ups(
@@ -94,11 +99,12 @@ def train_close_ups(
     `start` is an earlier result of this step, from whose checkpoints the networks train on.
     """
     recipe = Recipe.model_validate(read_settings(config))
-    model, corpus, networks = read_model(cascade), Corpus(photos, variants, covers, labelled), {}
-    for name in PARTS:
+    model, corpus = read_model(cascade), Corpus(photos, variants, covers, labelled)
+    networks = dict(read_model(start).close_ups) if start else {}
+    for name in recipe.samples:
         samples = min(recipe.samples[name], most_samples or recipe.samples[name])
         file = f"{name}.pt"
-        examples = _Examples(model, corpus, name)
+        examples = _Examples(model, corpus, name, recipe)
         networks[name] = _train(
             examples, samples, out.with_name(file), start and start.with_name(file)
         )
@@ -111,7 +117,7 @@ def train_close_ups(
 class _Examples:
     """Crops of one part, with their labels. The right eye counts as a mirrored left one."""
 
-    def __init__(self, model: Model, corpus: Corpus, name: str) -> None:
+    def __init__(self, model: Model, corpus: Corpus, name: str, recipe: Recipe) -> None:
         self.part, self.outputs, self._corpus = PARTS[name], PART_OUTPUTS[name], corpus
         part, packed, sides = self.part, pack(model), len(self.part.points)
         landmarks, mesh = corpus.column("landmarks"), corpus.column("mesh")
@@ -133,6 +139,8 @@ class _Examples:
             values[(hidden > 0.35) | (spread > _MAX_SPREAD)] = np.nan
         openings = _openings(as_complex(points[first]), part)
         is_shut = np.interp(openings, part.shut_range, (1, 0))
+        if curve := recipe.openings.get(name):
+            _widen(points[first], openings, np.interp(openings, *np.transpose(curve)), part)
         if corpus.is_labelled.any():  # The other faces follow the mesh's convention instead.
             points[first][~corpus.is_labelled] = np.nan
         self._labels = {
@@ -149,6 +157,7 @@ class _Examples:
         )
         real = corpus.really_covered[:, :2] if name == "eye" else corpus.really_covered[:, 2:]
         weights = rarity.clip(0, 4) * (1 + part.real_cover_emphasis * real)
+        weights *= 1 + recipe.shut_emphasis.get(name, 0) * np.nan_to_num(is_shut)
         self._shares = np.cumsum(weights * corpus.emphasis[:, None])
         self._sides = sides
 
@@ -206,6 +215,15 @@ def _openings(points: Array, part: Part) -> Array:
     gaps = ((points[..., lower] - points[..., upper]).mean(axis=-1) * width.conj()).imag
     gaps /= abs(width) ** 2
     return np.asarray(gaps * np.where(np.arange(points.shape[1]) == 1, -1, 1))  # The mirrored eye.
+
+
+def _widen(points: Array, openings: Array, wanted: Array, part: Part) -> None:
+    """Moves opposite points apart or together, in place, so that each opening becomes `wanted`."""
+    upper, lower = np.transpose(part.gaps)
+    factors = np.nan_to_num(wanted / openings.clip(0.02), nan=1)[..., None, None]
+    changes = (points[..., lower, :] - points[..., upper, :]) * (factors - 1)
+    points[..., upper, :] -= _UPPER_SHARE * changes
+    points[..., lower, :] += (1 - _UPPER_SHARE) * changes
 
 
 def _relit(rng: Rng, crops: Floats) -> Floats:

@@ -160,7 +160,7 @@ class Builder:
             if out.suffix == SUFFIX:
                 terms |= {"description": _TINY_DESCRIPTION} if self.tiny else {}
                 stamp_card(out, terms, recipe[:VERSION_DIGITS], parents)
-                parents = {out.stem: version_of(out)}
+                parents = parents | {out.stem: version_of(out)}
         return Result(out, done.read_text(), parents, bool(restricted))
 
     def _run(self, step: Step, words: list[str], paths: Mapping[str, Path]) -> None:

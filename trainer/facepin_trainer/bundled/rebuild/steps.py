@@ -21,6 +21,8 @@ BUNDLED = {
 _PREPARE = "facepin_trainer.bundled.rebuild.prepare"
 _CLOSE_UPS = "facepin_trainer.bundled.close_ups."
 _PARTS_CORPUS = "photos={meshed-photos.npy} variants={variants.npy} covers={covers.npy}"
+_FROM_THE_FIRST_NETWORKS = "start={face68-open-networks.facepin}"
+_WITH_300W = "labelled={300w-variants.npy}"
 _TINY_TREES = "--stages 1 --trees 68 --views 2 --validation 0 --judge-trees 8 --resolution 48"
 _TINY_NETWORKS = (
     f"{_TINY_TREES} --point-judge-trees 1 --tree-samples 200 --network-width 8 --large-width 8 "
@@ -43,19 +45,19 @@ def _vary(name: str, photos: str, each: int) -> Step:
     return Step(name, f"{_CLOSE_UPS}variants:make_variants {arguments}", reads=(FITTED_MAPPING,))
 
 
-def _close_ups(model: str, recipe: str, labelled: str = "", start: str = "") -> list[Step]:
-    """Trains a cascade's close-up networks, calibrates them, and measures the finished model."""
+def _networks(name: str, model: str, recipe: str, more: str = "") -> Step:
+    inputs = f"cascade={{{model}-cascade.facepin}} {_PARTS_CORPUS} {more} config={{{recipe}}}"
+    command = f"{_CLOSE_UPS}networks:train_close_ups {inputs} out={{out}}"
+    return Step(name, command, tiny="most_samples=400")
+
+
+def _finish(model: str, networks: str, labelled: str = "") -> list[Step]:
+    """Calibrates a model that has its close-up networks, and measures it for its card."""
     corpus = f"{_PARTS_CORPUS} {labelled}"
     return [
         Step(
-            f"{model}-networks.facepin",
-            f"{_CLOSE_UPS}networks:train_close_ups cascade={{{model}-cascade.facepin}} {corpus} "
-            f"{start} config={{{recipe}}} out={{out}}",
-            tiny="most_samples=400",
-        ),
-        Step(
             f"{model}-close-ups.facepin",
-            f"{_CLOSE_UPS}calibration:calibrate model={{{model}-networks.facepin}} {corpus} "
+            f"{_CLOSE_UPS}calibration:calibrate model={{{networks}}} {corpus} "
             f"config={{{model}-calibration.toml}} out={{out}}",
         ),
         Step(
@@ -143,18 +145,21 @@ STEPS = [
         "backbone={dinov2-small.safetensors} count=3584 cache={cache} out={out}",
         tiny="count=16",
     ),
-    *_close_ups("face68-open", "close-ups.toml"),
+    _networks("face68-open-networks.facepin", "face68-open", "close-ups.toml"),
+    _networks("face68-open-lids.facepin", "face68-open", "lids.toml", _FROM_THE_FIRST_NETWORKS),
+    *_finish("face68-open", "face68-open-lids.facepin"),
     Step(
         "300w-photos.npy",
         _CLOSE_UPS + "photos:import_photos model={face68-cascade.facepin} data={300w} out={out}",
     ),
     _vary("300w-variants.npy", "300w-photos.npy", each=4),
-    *_close_ups(
+    _networks(
+        "face68-networks.facepin",
         "face68",
         "face68-close-ups.toml",
-        labelled="labelled={300w-variants.npy}",
-        start="start={face68-open-networks.facepin}",
+        f"{_WITH_300W} {_FROM_THE_FIRST_NETWORKS}",
     ),
+    *_finish("face68", "face68-networks.facepin", _WITH_300W),
     # The detector.
     Step(
         "face-detector.facepin",
