@@ -150,18 +150,23 @@ def hard_starts(run: RunOptions) -> Iterator[str]:
     method = f"""
         On AFLW. A fit is right if its error is at most {FAILURE} % of the square root of the true
         box's area. Every model gets the same starts.
-        `previous` is the answer of {DEFAULT_MODEL} from the box. A detector's five points exist
-        only for the faces that it finds."""
+        `previous` and `five_points` are the labels, shifted at random by about 5 % of the box, with
+        the answer of {DEFAULT_MODEL} for points that are turned away. A detector's five points
+        exist only for the faces that it finds."""
     yield table("Hard starts", rows, method)
 
 
 def _from_points(run: RunOptions, faces: Faces) -> dict[str, tuple[Faces, list]]:
     aligner, boxed = Aligner(), starts(faces.images, boxes=faces.boxes)
     answers = np.array([aligner.fit(image, **start).landmarks[0] for image, start in boxed])
+    # Turned-away points have no label, so the model's own answer stands in for those alone.
+    labels = np.where(np.isnan(faces.shapes), answers, faces.shapes)
+    sides = faces.boxes[:, 2:] - faces.boxes[:, :2]
+    moved = labels + (np.random.default_rng(0).normal(0, 0.05, sides.shape) * sides)[:, None]
     cases = {
         "The box": (faces, boxed),
-        "`previous`": (faces, starts(faces.images, previous=answers)),
-        "Five points of that": (faces, starts(faces.images, five_points=five_points(answers))),
+        "`previous`": (faces, starts(faces.images, previous=moved)),
+        "`five_points`": (faces, starts(faces.images, five_points=five_points(moved))),
     }
     for name, detector in (("the bundled detector", Detector()), ("YuNet", Detector(run.yunet))):
         points = detect_labelled(detector, faces)

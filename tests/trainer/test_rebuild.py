@@ -7,22 +7,26 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from facepin import Aligner, Detector
 from facepin.detection.detector import BUNDLED_FILE
 from facepin.errors import FacepinError, OptionError
 from facepin.io.pts import format_pts
+from facepin.model.bundled import find_model
 from facepin.model.container import stored_checksum
 from facepin.model.file import read_model, write_model
 from facepin_trainer.bundled.hashing import content_hash
 from facepin_trainer.bundled.head.views import read_head
 from facepin_trainer.bundled.rebuild import prepare
 from facepin_trainer.bundled.rebuild.builder import Builder, Source, Step
+from facepin_trainer.bundled.rebuild.cards import read_card
 from facepin_trainer.bundled.rebuild.sources import SOURCES
 from facepin_trainer.bundled.rebuild.steps import BUNDLED, RECIPES, STEPS
+from facepin_trainer.config import read_config
 from random_models import random_model
 from sample_face import PHOTO, landmarks
-from support import LABEL_PYTHON
+from support import LABEL_PYTHON, ROOT, SAMPLE_BOX
 from toy_data import trainer
 
 # The recipe lands in a parameter that makes no difference here, so that it counts as an input.
@@ -109,6 +113,31 @@ def test_every_recipe_and_bundled_file_has_its_step():
     assert len(set(names)) == len(names) and set(BUNDLED.values()) <= set(names)
 
 
+@pytest.mark.parametrize("name", [name for name in BUNDLED if name.startswith("face68")])
+def test_each_bundled_card_follows_its_recipe(name):
+    card, steps = (
+        read_card(next((ROOT / "service").rglob(name))),
+        {step.name: step for step in STEPS},
+    )
+    step = steps[BUNDLED[name]]
+    while not (recipes := re.findall(r"\{([^{}]+\.toml)\}", step.command)):
+        step = steps[re.search(r"model=\{(.+?)\}", step.command)[1]]
+    settings = read_config(RECIPES / recipes[0])
+    terms = settings.pop("card")
+    settings.pop("preset", None)  # A card holds the preset's values instead of its name.
+    assert {key: getattr(card, key) for key in terms} == terms
+    assert holds(card.settings, settings)
+
+
+def holds(stored, wanted):
+    """Whether `stored` has every value of `wanted`. It may have defaults besides."""
+    if isinstance(wanted, dict):
+        return all(key in stored and holds(stored[key], value) for key, value in wanted.items())
+    if isinstance(wanted, list):
+        return len(stored) == len(wanted) and all(map(holds, stored, wanted))
+    return stored == wanted
+
+
 def test_held_out_sitters_are_left_out_of_every_view(tmp_path):
     names = ["london/composite_f.jpg"]
     for sitter in ("001", "002", "003", "004", "005", "006"):
@@ -145,6 +174,25 @@ def test_the_heads_points_are_read_from_its_meshes(tmp_path):
     assert (head.identity[..., 0] == 10).all() and (head.expression[..., 0] == 20).all()
 
 
+def write_backbone(path, width=64):
+    """Random weights in the form of DINOv2's."""
+    shapes = {"cls_token": (1, 1, width), "position_embeddings": (1, 5, width)}
+    shapes = {f"embeddings.{name}": shape for name, shape in shapes.items()}
+    layers = {"embeddings.patch_embeddings.projection": (width, 3, 14, 14), "layernorm": (width,)}
+    linear = ["mlp.fc1", "mlp.fc2", "attention.output.dense"]
+    linear += [f"attention.attention.{name}" for name in ("query", "key", "value")]
+    for block in (f"encoder.layer.{index}." for index in range(9)):
+        layers |= {block + name: (width, width) for name in linear}
+        layers |= {f"{block}norm{index}": (width,) for index in (1, 2)}
+        shapes |= {f"{block}layer_scale{index}.lambda1": (width,) for index in (1, 2)}
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    draw = np.random.default_rng(0).standard_normal
+    safetensors.numpy.save_file(
+        {name: draw(shape, np.float32) / 8 for name, shape in shapes.items()}, path
+    )
+
+
 @pytest.mark.slow
 def test_a_tiny_run_makes_models_that_open(tmp_path, capsys, monkeypatch):
     sources = tmp_path / "sources"
@@ -160,6 +208,12 @@ def test_a_tiny_run_makes_models_that_open(tmp_path, capsys, monkeypatch):
     cv2.imwrite(sources / "hands/hand.jpg", PHOTO[60:196, 156:292, ::-1])
     (sources / "fairface_label_train.csv").write_text("file,age,race\ntrain/1.jpg,60-69,White")
     write_head(sources / "FaceXModel")
+    write_backbone(sources / "dinov2-small.safetensors")
+    shutil.copytree(sources / "congress", sources / "london-set")
+    (sources / "face_geometry").mkdir()
+    vertices = np.loadtxt(ROOT / "tests/trainer/labelling/astronaut_mesh.txt")[:468, :3]
+    lines = [f"v {x} {y} {z}" for x, y, z in vertices - vertices.mean(axis=0)]
+    (sources / "face_geometry/canonical_face_model.obj").write_text("\n".join(lines))
     # The hair segmenter cannot be downloaded here, so these labels do without it.
     steps = [
         replace(step, command=step.command.replace("--hair {hair_segmentation.tflite}", ""))
@@ -177,11 +231,17 @@ def test_a_tiny_run_makes_models_that_open(tmp_path, capsys, monkeypatch):
     # A teacher that has trained for seconds can label nothing, so the mesh's labels stand in.
     rebuild("fairface-labels")
     (labels,) = tmp_path.glob("work/fairface-labels/*/fairface-labels")
-    arguments = "face68-open", "face68", "face68-lbf", "head", f"--reuse=hard-labels={labels}"
+    arguments = "face68-cascade", "face68-lbf", "head", f"--reuse=hard-labels={labels}"
     rebuild(*arguments)
     assert "Making" not in rebuild(*arguments)
-    parents = Aligner(tmp_path / "out/face68.facepin").card.parents
-    version = stored_checksum(tmp_path / "out/face68-open.facepin")[:12]
-    assert parents["face68-open-cascade"] == version and "hard-labels" in parents
+    parents = Aligner(tmp_path / "out/face68-cascade.facepin").card.parents
+    assert "face68-open-cascade" in parents and "hard-labels" in parents
+    # The close-ups need faces that are placed well, so they train on the bundled cascades.
+    names = "face68-open", "face68"
+    rebuild(*names, *(f"--reuse={name}-cascade={find_model(name)}" for name in names))
+    for name in names:
+        rebuilt = Aligner(tmp_path / f"out/{name}.facepin")
+        assert rebuilt.card.parents[f"{name}-cascade"] == Aligner(name).version
+        assert np.isfinite(rebuilt.fit(PHOTO, SAMPLE_BOX).outputs["lips"]).all()
     assert "tiny trial" in Aligner(tmp_path / "out/face68-lbf.facepin").card.description
     assert b"Face Research Lab" in (tmp_path / "out/head.safetensors").read_bytes()

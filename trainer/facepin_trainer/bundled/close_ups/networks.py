@@ -1,5 +1,6 @@
 """Trains the close-up networks for the eye and the mouth, and adds them to a cascade."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -101,6 +102,9 @@ def train_close_ups(
     recipe = Recipe.model_validate(read_settings(config))
     model, corpus = read_model(cascade), Corpus(photos, variants, covers, labelled)
     networks = dict(read_model(start).close_ups) if start else {}
+    for name in PARTS:
+        if start and name not in recipe.samples:  # A later round may want its checkpoint.
+            shutil.copy(start.with_name(f"{name}.pt"), out.parent)
     for name in recipe.samples:
         samples = min(recipe.samples[name], most_samples or recipe.samples[name])
         file = f"{name}.pt"

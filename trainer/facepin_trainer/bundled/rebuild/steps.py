@@ -147,7 +147,10 @@ STEPS = [
     ),
     _networks("face68-open-networks.facepin", "face68-open", "close-ups.toml"),
     _networks("face68-open-lids.facepin", "face68-open", "lids.toml", _FROM_THE_FIRST_NETWORKS),
-    *_finish("face68-open", "face68-open-lids.facepin"),
+    _networks(
+        "face68-open-lips.facepin", "face68-open", "lips.toml", "start={face68-open-lids.facepin}"
+    ),
+    *_finish("face68-open", "face68-open-lips.facepin"),
     Step(
         "300w-photos.npy",
         _CLOSE_UPS + "photos:import_photos model={face68-cascade.facepin} data={300w} out={out}",
