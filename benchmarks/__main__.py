@@ -16,6 +16,7 @@ import faces
 import fairness
 import features
 import id_photos
+import mesh
 import parts
 import photos
 import serving
@@ -34,6 +35,7 @@ ACCURACY = {
     "derived": derived.accuracy,
     "id-photos": id_photos.verdicts,
     "smoothing": smoothing.jitter_and_lag,
+    "mesh": mesh.accuracy,
     "training": training.own_data,
     "fine-tuning": training.fine_tuning,
     "bare-photos": training.bare_photos,
@@ -46,6 +48,7 @@ TIMING = {
     "mix": serving.mixed_load,
     "start": serving.start_up,
     "features": features.every_interface,
+    "mesh-speed": mesh.speed,
     "export": export.in_onnxruntime,
     "browser": export.in_browser,
 }
@@ -65,13 +68,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--labels", type=folder, help="the output of `facepin-trainer label` for FairFace")
     add("--own", type=folder, nargs="+", default=[], help="folders with a train and a test part")
     add("--yolo", type=folder, nargs="+", default=[], help="YOLO pose sets, for bare-photos")
+    add("--head-meshes", type=folder, help="the rebuild's head-meshes.npz, to render eyes from")
     add("--validation", action="store_true", help="use validation data instead of the test sets")
     add("--most", type=int, metavar="N", help="a trial run, on N images of each set")
     add("--out", type=Path, default="benchmark-results", help="the folder to save the tables in")
     args = parser.parse_intermixed_args()
     if unknown := set(args.tables) - set(GROUPS | TABLES):
         parser.error(f"no table {min(unknown)}: choose from {', '.join(GROUPS | TABLES)}")
-    for path in filter(None, (args.data, args.mediapipe, args.labels, *args.own, *args.yolo)):
+    folders = args.data, args.mediapipe, args.labels, args.head_meshes, *args.own, *args.yolo
+    for path in filter(None, folders):
         if not path.exists():
             parser.error(f"{path} does not exist")
     return args
@@ -81,7 +86,14 @@ def main() -> int:
     args = parse_arguments()
     mediapipe = args.mediapipe and Interpreter(args.mediapipe)
     run = RunOptions(
-        args.data, args.validation, args.most, mediapipe, args.labels, args.own, args.yolo
+        args.data,
+        args.validation,
+        args.most,
+        mediapipe,
+        args.labels,
+        args.own,
+        args.yolo,
+        args.head_meshes,
     )
     names = [name for word in args.tables or TABLES for name in GROUPS.get(word, [word])]
     args.out.mkdir(parents=True, exist_ok=True)

@@ -9,10 +9,11 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -209,6 +210,89 @@ def landmarker_points(task: Path, rate: float, smooth: bool) -> Contender:
         return mapping.points(vertices * (image.width, image.height, image.width))[:, :2] - 0.5
 
     return Contender(call, np.asarray)
+
+
+# These give the mesh and what is read from it. Their input is an RGB image, or a stream's JPEG.
+
+_MESH_FIELDS = {"mesh": (478, 3), "transform": (4, 4), "blendshapes": (52,), "gaze": (2,)}
+
+
+def mesh_record(found: Mapping[str, Any]) -> np.ndarray:
+    """One face's results, with NaN for those that are missing."""
+    record = np.empty((), [(name, float, shape) for name, shape in _MESH_FIELDS.items()])
+    for name in _MESH_FIELDS:
+        record[name] = found.get(name, np.nan)
+    return record
+
+
+def mesh_finder(model: str) -> Contender:
+    """It also takes a box, or None to detect the face."""
+    from facepin import find_faces
+
+    find = partial(find_faces, model=model, max_faces=1, include=list(_MESH_FIELDS))
+    return Contender(find, lambda faces: mesh_record(faces[0].outputs if faces else {}))
+
+
+def mesh_tracker() -> Contender:
+    import facepin
+
+    tracker = facepin.Tracker(
+        facepin.Aligner(), facepin.Detector(), max_faces=1, include=list(_MESH_FIELDS)
+    )
+
+    def call(frame: np.ndarray) -> list:
+        return [
+            (
+                *(facepin.face_mesh(face), facepin.face_transform(face, frame)),
+                *(facepin.face_blendshapes(face), facepin.face_gaze(face)),
+            )
+            for face in tracker.update(frame)
+        ]
+
+    return Contender(call)
+
+
+def stream_frame(*include: str) -> Contender:
+    from facepin import Aligner, Detector
+    from facepin.pipeline.options import TrackOptions
+    from facepin.pipeline.pipeline import Pipeline
+    from facepin.pipeline.result import to_json
+    from facepin.tracking.tracker import FramePipeline
+
+    frames = FramePipeline(Pipeline([Aligner()], Detector()), TrackOptions(include=include))
+    return Contender(lambda jpeg: to_json(frames.locate(frames.prepare(jpeg)).result))
+
+
+def face_landmarker(task: Path, *, video: bool) -> Contender:
+    import mediapipe
+    from mediapipe.tasks.python import BaseOptions, vision
+
+    options = vision.FaceLandmarkerOptions(
+        BaseOptions(str(task)),
+        vision.RunningMode.VIDEO if video else vision.RunningMode.IMAGE,
+        output_face_blendshapes=True,
+        output_facial_transformation_matrixes=not video,
+    )
+    landmarker, milliseconds = vision.FaceLandmarker.create_from_options(options), count(0, 50)
+
+    def call(pixels: np.ndarray) -> tuple[tuple[int, ...], Any]:
+        image = mediapipe.Image(mediapipe.ImageFormat.SRGB, pixels)
+        if video:
+            return pixels.shape, landmarker.detect_for_video(image, next(milliseconds))
+        return pixels.shape, landmarker.detect(image)
+
+    def read(result: tuple[tuple[int, ...], Any]) -> np.ndarray:
+        (height, width, _), found = result
+        if video or not found.face_landmarks:
+            return mesh_record({})
+        vertices = np.array([(each.x, each.y, each.z) for each in found.face_landmarks[0]])
+        # Its first shape is "_neutral", and it has no tongueOut, which is ARKit's last.
+        shapes = [shape.score for shape in found.face_blendshapes[0][1:]] + [np.nan]
+        mesh = vertices * (width, height, width) - (0.5, 0.5, 0)
+        matrix = found.facial_transformation_matrixes[0]
+        return mesh_record({"mesh": mesh, "transform": matrix, "blendshapes": shapes})
+
+    return Contender(call, read)
 
 
 # The croppers' input is an RGB image and one face's landmarks.

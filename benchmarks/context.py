@@ -44,6 +44,7 @@ class RunOptions:
     labels: Path | None = None
     own: list[Path] = field(default_factory=list)
     yolo: list[Path] = field(default_factory=list)
+    head_meshes: Path | None = None
 
     @property
     def rounds(self) -> int:
@@ -70,6 +71,10 @@ class RunOptions:
     def yunet(self) -> str:
         """The path of a YuNet file in DATA/../models, or else the name that downloads one."""
         return str(next(self.data.parent.glob("models/*yunet*.onnx"), "yunet"))
+
+    @property
+    def face_landmarker(self) -> Path:
+        return self.data.parent / "models/face_landmarker.task"
 
     def some(self, items: Sequence[Item]) -> Sequence[Item]:
         """Returns all the items, or in a trial run an evenly spaced sample of them."""

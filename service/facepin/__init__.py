@@ -8,11 +8,16 @@ if TYPE_CHECKING:  # `X as X` tells type checkers that X is exported.
     from facepin.aligner import Face as Face
     from facepin.aligner import Fits as Fits
     from facepin.derived import eye_openings as eye_openings
+    from facepin.derived import face_blendshapes as face_blendshapes
+    from facepin.derived import face_gaze as face_gaze
+    from facepin.derived import face_mesh as face_mesh
     from facepin.derived import face_quality as face_quality
     from facepin.derived import face_regions as face_regions
+    from facepin.derived import face_transform as face_transform
     from facepin.derived import five_points as five_points
     from facepin.derived import head_pose as head_pose
     from facepin.derived import landmarks_3d as landmarks_3d
+    from facepin.derived import mesh_topology as mesh_topology
     from facepin.derived.crops import Crop as Crop
     from facepin.derived.crops import crop_faces as crop_faces
     from facepin.detection import Detections as Detections
@@ -32,11 +37,16 @@ _MODULES = {
     "derived.crops": ("Crop", "crop_faces"),
     "derived": (
         "eye_openings",
+        "face_blendshapes",
+        "face_gaze",
+        "face_mesh",
         "face_quality",
         "face_regions",
+        "face_transform",
         "five_points",
         "head_pose",
         "landmarks_3d",
+        "mesh_topology",
     ),
     "detection": ("Detections", "Detector"),
     "drawing": ("draw_faces",),

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from facepin.pipeline.boxes import BoxFormat, BoxUnits
 from facepin.pipeline.locator import open_detector
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.pipeline import Pipeline
+from facepin.pipeline.result import includes_in_python
 
 AnyImage = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | Pixels
 
@@ -31,6 +33,7 @@ def find_faces(
     min_score: float = 0,
     point_scores: bool = False,
     pupils: bool = False,
+    include: str | Collection[str] = (),
     detector: str | Path | Detector | None = None,
     threshold: float = DEFAULT_THRESHOLD,
     min_size: float | None = None,
@@ -48,6 +51,8 @@ def find_faces(
         box_units: "relative" boxes are in fractions of the image's size.
         model: A bundled name, a path or an `Aligner`; by default face68-open.
         effort, point_scores, pupils: As in `Aligner.align`.
+        include: Any of "mesh", "transform", "blendshapes" and "gaze", to compute them together and
+            keep them in `Face.outputs`. `draw_faces` then shows the mesh and the gaze.
         min_score: Leave out the faces whose score is below it.
         detector: A name, a path or a `Detector`; by default the bundled one.
         threshold, min_size, max_faces, rotations: As in `Detector.detect`.
@@ -58,7 +63,7 @@ def find_faces(
         "box_units": box_units,
         "effort": effort,
         "min_score": min_score,
-        "include": ["point_scores"] * point_scores + ["pupils"] * pupils,
+        "include": includes_in_python(include, point_scores=point_scores, pupils=pupils),
         "threshold": threshold,
         "min_size": min_size,
         "max_faces": max_faces,

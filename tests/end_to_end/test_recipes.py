@@ -16,7 +16,7 @@ from manual import blocks, needs, on, shell, write_video
 from servers import running_server
 from support import ROOT, SAMPLE_PHOTO, SHARED, needs_shared
 
-CHECK, BLINKS, BLUR, CROP, JAVASCRIPT, JAVA = blocks("docs/recipes.md", "sh")
+CHECK, BLINKS, BLUR, DRIVER, GLASSES, CROP, JAVASCRIPT, JAVA = blocks("docs/recipes.md", "sh")
 PHOTO = read_image(SAMPLE_PHOTO, colour=True).pixels
 
 
@@ -105,6 +105,56 @@ def test_a_face_stays_blurred_in_the_frames_of_a_video_that_miss_it():
     blur_video(MissingMost(), Path("talk.mp4"), Path("blurred.mp4"))
     is_blurred = [detail(frame) < 0.3 * detail(PHOTO) for _, frame in Video("blurred.mp4")]
     assert is_blurred == [True] * 8 + [False] * 2
+
+
+def test_the_driver_monitor_reports_closures_and_absence():
+    frames = {"o": PHOTO, "-": with_shut_eyes(), " ": np.zeros_like(PHOTO)}
+    write_video("talk.mp4", [frames[state] for state in "ooo--ooo--------ooo" + " " * 13])
+    assert shell(DRIVER).stdout.splitlines() == [
+        "Blinks: 1",
+        "Eyes shut from 0.8 to 1.5 s",
+        "Looking away from 1.9 to 3.1 s",
+    ]
+
+
+def test_a_yawn_is_a_jaw_that_stays_wide_open(capsys):
+    recipe = runpy.run_path("examples/recipes/monitor_driver.py")
+    ajar = read_image(ROOT / "tests/end_to_end/rendered_faces/02.jpg").pixels
+    top, bottom = find_faces(ajar)[0].landmarks[[62, 66], 1].round().astype(int)
+    wide = np.vstack([ajar[:top], ajar[top:bottom].repeat(3, axis=0), ajar[bottom:]])
+    states = [recipe["states_of"](find_faces(image)[0]) for image in (ajar, wide)]
+    recipe["report"]([(time / 2, states[int(at)]) for time, at in enumerate("0110111110")])
+    assert capsys.readouterr().out == "Blinks: 0\nYawning from 2.0 to 4.0 s\n"
+
+
+@needs_shared
+@pytest.mark.slow
+def test_the_driver_monitor_on_real_clips():
+    def report(name):
+        return shell(DRIVER.replace("talk.mp4", str(SHARED / "data/video" / name))).stdout
+
+    blinks, closure = report("blinking.mp4").splitlines()
+    assert blinks == "Blinks: 3" and closure.startswith("Eyes shut")
+    turning = report("turning.mp4")
+    assert "Looking away" in turning and "Eyes shut" not in turning and "Yawning" not in turning
+
+
+def test_glasses_are_drawn_on_a_video():
+    write_video("talk.mp4", [PHOTO] * 2)
+    shell(GLASSES)
+    (face,), (_, frame) = find_faces(PHOTO), next(iter(Video("glasses.mp4")))
+    rows, columns = np.nonzero((frame[..., 2] > 150) & (frame[..., 0] < 70) & (PHOTO[..., 0] > 120))
+    assert (columns.mean(), rows.mean()) == pytest.approx(face.landmarks[36:48].mean(axis=0), abs=5)
+    assert "exists already" in shell(GLASSES, status=1).stderr
+
+
+def test_the_face_hides_the_far_arm_of_the_glasses():
+    recipe = runpy.run_path("examples/recipes/try_on_glasses.py")
+    image = read_image(ROOT / "tests/end_to_end/rendered_faces/09.jpg", colour=True).pixels
+    is_seen = recipe["draw_glasses"](image.copy(), find_faces(image)[0])
+    # This head is turned to the image's right, so its arm at positive x is the far one.
+    x, _, z = recipe["glasses"]().mean(axis=1).T
+    assert is_seen[(x < 0) & (z < 2)].all() and not is_seen[(x > 0) & (z < 2)].any()
 
 
 def test_cropping_goes_on_where_it_stopped():

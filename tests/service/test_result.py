@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from facepin.aligner import Aligner
 from facepin.batch.formats import CsvFormat
+from facepin.derived.expression import UNMEASURED
 from facepin.errors import OptionError
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.pipeline import Pipeline
@@ -46,7 +47,8 @@ def test_every_include_fills_its_own_columns():
     assert len(set(header)) == len(header) == len(face) == len(nothing)
     assert header[-2:] == ["model_version", "detector_version"]
     assert {name for name, cell in zip(header[:-2], face, strict=False) if not cell} <= {
-        "gaze_angle"
+        *UNMEASURED,
+        "gaze_angle",
     }
     assert not any(nothing[:-2])
 

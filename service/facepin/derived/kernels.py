@@ -67,7 +67,7 @@ def normalise(points: Array, features: Floats) -> complex:
 
 
 @subroutine
-def _add_layer(inputs: Floats, weights: Floats, cutoff: float, outputs: Floats) -> None:
+def add_layer(inputs: Floats, weights: Floats, cutoff: float, outputs: Floats) -> None:
     """Add `relu(inputs) @ weights` to `outputs`.
 
     The last row of `weights` is the bias. Inputs up to `cutoff` are skipped, so a cutoff of 0 is
@@ -100,9 +100,9 @@ def fit_heads(
         for side in range(2):
             for unit in range(scratch.shape[1]):
                 scratch[1, unit] = scratch[2, unit] = 0
-            _add_layer(scratch[0], first[side], -np.inf, scratch[1])
-            _add_layer(scratch[1], second, 0.0, scratch[2])
-            _add_layer(scratch[2], third[side], 0.0, heads[face])
+            add_layer(scratch[0], first[side], -np.inf, scratch[1])
+            add_layer(scratch[1], second, 0.0, scratch[2])
+            add_layer(scratch[2], third[side], 0.0, heads[face])
         _to_head_fit(faces[face], visible[face], factor, heads[face])
 
 

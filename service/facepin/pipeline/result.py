@@ -15,9 +15,13 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from facepin import derived
 from facepin.aligner import Aligner, Fits
-from facepin.derived import Openings, Pose, Quality, pose, quality
-from facepin.derived.points import has_ibug68
+from facepin.derived import BLENDSHAPES, Gaze, Openings, Pose, Quality, pose, quality
+from facepin.derived.expression import MESH_RESULTS, add_mesh_results
+from facepin.derived.mesh import CLOSE_UP_OUTPUTS
+from facepin.derived.mesh_kernels import VERTICES
+from facepin.derived.points import MissingPointsError, has_ibug68
 from facepin.detection import Detector
+from facepin.errors import OptionError
 from facepin.geometry import Array, Pixels
 from facepin.imaging import ImageHeader
 
@@ -31,6 +35,9 @@ def written_as(kind: Any) -> GetPydanticSchema:
 
 
 Points = Annotated[Array, written_as(PointList)]
+Points3D = Annotated[
+    Array, written_as(list[Annotated[list[float], Field(min_length=3, max_length=3)]])
+]
 Column = Array | list[Any]  # It holds a value for each face.
 documented = with_config(ConfigDict(use_attribute_docstrings=True))
 
@@ -59,6 +66,8 @@ class Include:
     """Gives the field for each face. Without it, the field is the model's output of that name."""
     reads: tuple[str, ...] = ()
     """The model's outputs that `compute` uses, if the model has them."""
+    needs: tuple[str, ...] = ()
+    """The outputs without which a model cannot give the field."""
     pixels: bool = False
     """Whether it reads the pixels, grey or RGB. Otherwise parts of them may be left undecoded."""
     result_bytes: int = 3000
@@ -74,7 +83,7 @@ class Columns(tuple[str, ...]):
         return super().__new__(cls, names)
 
 
-def written_as_object(record: type) -> GetPydanticSchema:
+def written_as_object(record: type, *, nullable: bool = False) -> GetPydanticSchema:
     """The JSON type of one face's values in `record`, a named tuple of arrays such as `Pose`.
 
     Each of the tuple's fields is annotated with its JSON type and its description.
@@ -85,7 +94,7 @@ def written_as_object(record: type) -> GetPydanticSchema:
     }
     json_type = cast(Any, TypedDict)(record.__name__, fields)
     json_type.__doc__ = record.__doc__
-    return written_as(json_type)
+    return written_as(json_type | None if nullable else json_type)
 
 
 def _records(keys: tuple[str, ...], rows: Array, decimals: int) -> list[dict[str, Any]]:
@@ -115,6 +124,19 @@ def _regions(source: Source) -> Column:
     faces = source.fits.landmarks.astype(float).round(2).tolist()
     regions = derived.REGIONS.items()
     return [{name: [face[at] for at in points] for name, points in regions} for face in faces]
+
+
+def _from_mesh(name: str, write: Callable[[Array], Column], result_bytes: int = 3000) -> Include:
+    """A field that `add_mesh_results` has put among the outputs."""
+    return Include(
+        lambda source: write(source.fits.outputs[name]),
+        needs=CLOSE_UP_OUTPUTS,
+        result_bytes=result_bytes,
+    )
+
+
+def _gaze(angles: Array) -> Column:
+    return [None if face["yaw"] is None else face for face in _records(Gaze._fields, angles, 2)]
 
 
 @documented
@@ -179,8 +201,7 @@ class FaceResult(_Fit, total=False):
         Columns("{}_score"),
     ]
     landmarks_3d: Annotated[
-        Array,
-        written_as(list[Annotated[list[float], Field(min_length=3, max_length=3)]]),
+        Points3D,
         Include(lambda source: source.heads["points"].round(1), own_points=True),
         Columns("{}_x_mm", "{}_y_mm", "{}_z_mm"),
     ]
@@ -192,6 +213,35 @@ class FaceResult(_Fit, total=False):
         Columns("left_pupil_x", "left_pupil_y", "right_pupil_x", "right_pupil_y"),
     ]
     """Left, then right. That of an eye which is shut or hidden is a guess."""
+    mesh: Annotated[
+        Points3D,
+        _from_mesh("mesh", lambda meshes: meshes.round(2), 40_000),
+        Columns(*(f"mesh_{vertex}_{axis}" for vertex in range(VERTICES) for axis in "xyz")),
+    ]
+    """478 vertices in MediaPipe's order. x and y are pixels. z has the same unit, and runs away
+    from the camera."""
+    transform: Annotated[
+        Array,
+        written_as(list[BoxList]),
+        _from_mesh("transform", lambda matrices: matrices.round(5)),
+        Columns(*(f"transform_{row}{column}" for row in range(4) for column in range(4))),
+    ]
+    """4 x 4, by rows: from MediaPipe's canonical face to its camera, in centimetres. That camera
+    sees 63 degrees from the top of the image to its bottom."""
+    blendshapes: Annotated[
+        dict[str, float | None],
+        written_as(cast(Any, TypedDict)("Blendshapes", dict.fromkeys(BLENDSHAPES, float | None))),
+        _from_mesh("blendshapes", lambda weights: _records(BLENDSHAPES, weights, 3), 10_000),
+        Columns(*BLENDSHAPES),
+    ]
+    """ARKit's 52, each from 0 to 1, or null if it cannot be measured. Left is the person's own."""
+    gaze: Annotated[
+        dict[str, float] | None,
+        written_as_object(Gaze, nullable=True),
+        _from_mesh("gaze", _gaze),
+        Columns("gaze_yaw", "gaze_pitch"),
+    ]
+    """Null unless an eye is open, in view, and large enough for its iris to be placed."""
     quality: Annotated[
         dict[str, Any],
         written_as_object(Quality),
@@ -264,7 +314,20 @@ def offered_includes(aligner: Aligner) -> list[str]:
         if (
             has_ibug68(aligner, extra.own_points) if extra.compute else name in aligner.output_names
         )
+        and aligner.output_names.issuperset(extra.needs)
     ]
+
+
+def includes_in_python(include: str | Collection[str], **flags: bool) -> list[str]:
+    """What `find_faces` or a `Tracker` was asked for, if a `Face` can hold all of it."""
+    names = include.replace(",", " ").split() if isinstance(include, str) else list(include)
+    held = [name for name, extra in INCLUDES.items() if not extra.compute or name in MESH_RESULTS]
+    if not all(name in held for name in names):
+        raise OptionError(
+            f"in Python, include takes {', '.join(held)}; for the other results, call a function "
+            "such as head_pose"
+        )
+    return names + [name for name, is_wanted in flags.items() if is_wanted]
 
 
 def outputs_for(aligner: Aligner, include: Collection[str]) -> set[str]:
@@ -274,6 +337,14 @@ def outputs_for(aligner: Aligner, include: Collection[str]) -> set[str]:
     )
     if "eyes_covered" in aligner.output_names:  # The close-ups tell what is covered, at no cost.
         read -= {"point_scores"}
+    for name in include:
+        if needs := INCLUDES[name].needs:
+            if not aligner.output_names.issuperset(needs):
+                raise MissingPointsError(
+                    f"include={name} needs a model with close-up networks, such as face68-open or "
+                    f"face68, and model '{aligner.name}' has none"
+                )
+            read = read.union(needs)
     return {name for name in include if not INCLUDES[name].compute}.union(read)
 
 
@@ -284,7 +355,10 @@ def describe_faces(
     include: Collection[str],
     more: Mapping[str, Column],
 ) -> list[FaceResult]:
-    """A result for each face. `more` holds further fields, each with a value for every face."""
+    """A result for each face. `more` holds further fields, each with a value for every face.
+
+    The mesh and what is read from it are also added to `fits.outputs`, where drawing finds them.
+    """
     if not len(fits.boxes):
         return []
     scores: Column = [None] * len(fits.boxes) if fits.scores is None else fits.scores
@@ -294,6 +368,8 @@ def describe_faces(
         "score": scores,
         **more,
     }
+    if include:
+        add_mesh_results(fits, pixels, include)
     own = Source(fits, pixels)
     base = Source(fits.base, pixels) if fits.base else own
     for name, extra in INCLUDES.items() if include else ():

@@ -33,20 +33,28 @@ def kernels() -> ModuleType:
 class Smoother:
     """One face's Kalman filter. For each frame (H, W, channels), call `predict`, then `correct`.
 
+    `details` are further points, such as the lids' and the pupils. They are filtered in the same
+    way, and have no effect on the landmarks.
+
     Attributes:
-        points: The latest landmarks, (points, 2).
-        box: Their bounding box at the last call of `correct`.
+        box: The landmarks' bounding box at the last call of `correct`.
     """
 
     _patch: Floats
     _next_patch: Floats
     _spare: Floats
 
-    def __init__(self, frame: Pixels, landmarks: Floats) -> None:
-        self.points, self.box = landmarks.copy(), box_around(landmarks)
-        self._variance = np.full(len(landmarks), kernels().START_VARIANCE, np.float32)
+    def __init__(self, frame: Pixels, landmarks: Floats, details: Floats | None = None) -> None:
+        self._count, self.box = len(landmarks), box_around(landmarks)
+        self._points = np.concatenate([landmarks] if details is None else [landmarks, details])
+        self._variance = np.full(len(self._points), kernels().START_VARIANCE, np.float32)
         self._sums = np.empty((4, 5))
         self._place_patch(frame)
+
+    @property
+    def points(self) -> Floats:
+        """The latest landmarks, (points, 2)."""
+        return self._points[: self._count]
 
     def __setstate__(self, state: dict[str, object]) -> None:
         # joblib and Ray unpickle arrays as read-only, and the kernels write to these.
@@ -63,13 +71,18 @@ class Smoother:
         kernels().cut_patch(frame, self._left, self._top, step, now, self._spare)
         # A patch's pixel is the mean of up to four of the frame's, half a step apart.
         corner = complex(self._left, self._top) + step // 2 * (0.5 + 0.5j)
-        state = self.box, self.points, self._variance, self._spare, self._sums
+        state = self.box, self._points, self._variance, self._spare, self._sums
         return float(kernels().predict(before, now, corner, step, *state))
 
     def is_inside(self, frame: Pixels) -> bool:
         """Whether the centroid of the points lies in the frame."""
         x, y = (self.points.sum(axis=0) / len(self.points)).tolist()
         return bool(0 <= x < frame.shape[1] and 0 <= y < frame.shape[0])
+
+    def correct_details(self, measured: Floats) -> None:
+        """Smooth the further points in place. Call it before `correct`."""
+        rest = np.s_[self._count :]
+        kernels().correct(measured, True, self._points[rest], self._variance[rest], self.box.copy())
 
     def correct(self, frame: Pixels, measured: Floats, smooth: bool) -> None:
         """Update the filter with the model's landmarks, and if `smooth`, smooth those in place."""

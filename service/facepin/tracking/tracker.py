@@ -1,10 +1,12 @@
 """The two interfaces to tracking: `Tracker` for Python, and `FramePipeline` for the service."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from numpy.typing import ArrayLike
 
 from facepin.aligner import Aligner, Effort, Face, Fits
+from facepin.derived.expression import add_mesh_results
 from facepin.detection import DEFAULT_THRESHOLD, Detector
 from facepin.detection.search import Check
 from facepin.geometry import Pixels, checked_image
@@ -12,7 +14,7 @@ from facepin.pipeline.boxes import WrittenBox
 from facepin.pipeline.locator import LazyImage, Locator, Stopwatch, header_of
 from facepin.pipeline.options import CommonOptions, TrackOptions, parse_as, parse_options
 from facepin.pipeline.pipeline import Job, Located, Pipeline
-from facepin.pipeline.result import describe_faces, describe_image
+from facepin.pipeline.result import describe_faces, describe_image, includes_in_python
 from facepin.tracking.tracks import Tracks
 
 
@@ -36,6 +38,7 @@ class Tracker:
             returns to the same place soon.
         smooth: Whether to smooth the points.
         effort, point_scores, pupils: As in `Aligner.align`.
+        include: As in `find_faces`. It also makes the tracker smooth the lids, irises and lips.
         max_faces: The most faces to follow. A face that is being followed keeps its place.
         threshold, min_size, rotations: As in `Detector.detect`.
     """
@@ -51,6 +54,7 @@ class Tracker:
         effort: Effort = "auto",
         point_scores: bool = False,
         pupils: bool = False,
+        include: str | Collection[str] = (),
         threshold: float = DEFAULT_THRESHOLD,
         min_size: float | None = None,
         max_faces: int | None = None,
@@ -60,7 +64,7 @@ class Tracker:
             "detect_every": detect_every,
             "min_score": min_score,
             "smooth": smooth,
-            "include": ["point_scores"] * point_scores + ["pupils"] * pupils,
+            "include": includes_in_python(include, point_scores=point_scores, pupils=pupils),
             "effort": effort,
             "threshold": threshold,
             "min_size": min_size,
@@ -69,6 +73,7 @@ class Tracker:
         }
         options = parse_as(TrackOptions, given)
         self._tracks = Tracks(Locator(aligner, detector, options), options)
+        self._include = options.include
 
     def update(self, frame: Pixels, boxes: ArrayLike | None = None) -> list[TrackedFace]:
         """The faces in the next frame, sorted by id.
@@ -79,6 +84,8 @@ class Tracker:
         """
         frame = checked_image(frame)[..., :3]
         ids, fits = self._tracks.advance(LazyImage(frame, header_of(frame)), boxes)
+        if self._include and ids:
+            add_mesh_results(fits, frame, self._include)
         return tracked_faces(ids, fits)
 
 

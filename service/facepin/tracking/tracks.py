@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from facepin.aligner import Fits
+from facepin.derived.mesh import CLOSE_UP_POINTS
 from facepin.detection.suppression import best_of_overlapping
 from facepin.errors import OptionError
 from facepin.geometry import (
@@ -19,6 +21,7 @@ from facepin.geometry import (
 )
 from facepin.pipeline.locator import FittedFaces, LazyImage, Locator
 from facepin.pipeline.options import TrackOptions
+from facepin.pipeline.result import outputs_for
 from facepin.pipeline.settling import SAME_FIT_OVERLAP
 from facepin.tracking.cuts import SceneCutDetector
 from facepin.tracking.smoother import Smoother, kernels
@@ -53,6 +56,9 @@ class Tracks:
         self._locator, self._options = locator, options
         self._has_one_object = locator.aligner.card.whole_image
         self._last_id, self._cuts = 0, SceneCutDetector()
+        # Only the further points that were asked for are smoothed, so the rest cost nothing.
+        asked = outputs_for(locator.aligner, options.include) if options.smooth else ()
+        self._details = tuple(name for name in (*CLOSE_UP_POINTS, "pupils") if name in asked)
         self._in_view: list[_Track] = []
         self._lost: list[_Track] = []
         self.frame, self.truncated = 0, False
@@ -120,15 +126,39 @@ class Tracks:
                 tracks.append(track)
         expected = [track.smoother.points for track in tracks]
         fits = self._locator.fit(image, None if tracks else [], expected or None).fits
+        details = self._join_details(fits)
         for face, track in enumerate(tracks):
             if self._is_good(fits, face):
                 if track.appearance_changed:
                     track.id = self._new_id()
-                    track.smoother = Smoother(frame, fits.landmarks[face])
+                    track.smoother = Smoother(frame, fits.landmarks[face], details[face])
+                if self._details:
+                    track.smoother.correct_details(details[face])
                 track.smoother.correct(frame, fits.landmarks[face], self._options.smooth)
             fits.boxes[face] = track.smoother.box
         kept = self._good_and_distinct(fits)
         return [tracks[face] for face in kept], fits.take(kept)
+
+    def _join_details(self, fits: Fits) -> Any:
+        """For each face, the further points to smooth as one array (points, 2), or else None.
+
+        The outputs of `fits` become views of those arrays, so smoothing in place reaches them.
+        """
+        count = len(fits.boxes)
+        if not (self._details and count):
+            return [None] * count
+        arrays = [fits.outputs[name] for name in self._details]
+        arrays += [fits.base.landmarks] if fits.base else []  # The mesh is fitted to these.
+        details = np.concatenate([array.reshape(count, -1, 2) for array in arrays], axis=1)
+        views, start = [], 0
+        for array in arrays:
+            end = start + array[0].size // 2
+            views.append(details[:, start:end].reshape(array.shape))
+            start = end
+        fits.outputs = {**fits.outputs, **dict(zip(self._details, views, strict=False))}
+        if fits.base:
+            fits.base.landmarks = views[-1]
+        return details
 
     def _is_good(self, fits: Fits, face: int) -> bool:
         return fits.scores is None or fits.scores.item(face) >= self._options.min_score
@@ -176,8 +206,9 @@ class Tracks:
             starts = starts[: wanted - len(tracks)]
         if (limit := self._locator.max_boxes) and len(tracks) + len(starts) > limit:
             starts, self.truncated = starts[: limit - len(tracks)], True
+        details = self._join_details(fresh)
         for face, track_id in zip(starts, self._ids_at(fresh.boxes[starts], lost), strict=True):
-            tracks.append(_Track(track_id, Smoother(frame, fresh.landmarks[face])))
+            tracks.append(_Track(track_id, Smoother(frame, fresh.landmarks[face], details[face])))
             rows.append(len(followed) + face)
         return tracks, fits.join(fresh).take(rows)
 

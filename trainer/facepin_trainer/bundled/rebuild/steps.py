@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from facepin.derived.pose import REGRESSOR_FILE
 from facepin_trainer.bundled.rebuild.builder import Step
 from facepin_trainer.labelling.mapping import FITTED_MAPPING
 
@@ -15,6 +16,7 @@ BUNDLED = {
     "face-detector.facepin": "face-detector.facepin",
     "head.safetensors": "head.safetensors",
     "quality.safetensors": "quality.safetensors",
+    "mesh.safetensors": "mesh.safetensors",
 }
 """The files that ship in the package, each with the last step that makes it."""
 
@@ -23,6 +25,7 @@ _CLOSE_UPS = "facepin_trainer.bundled.close_ups."
 _PARTS_CORPUS = "photos={meshed-photos.npy} variants={variants.npy} covers={covers.npy}"
 _FROM_THE_FIRST_NETWORKS = "start={face68-open-networks.facepin}"
 _WITH_300W = "labelled={300w-variants.npy}"
+_MESH = "facepin_trainer.bundled.mesh"
 _TINY_TREES = "--stages 1 --trees 68 --views 2 --validation 0 --judge-trees 8 --resolution 48"
 _TINY_NETWORKS = (
     f"{_TINY_TREES} --point-judge-trees 1 --tree-samples 200 --network-width 8 --large-width 8 "
@@ -191,5 +194,20 @@ STEPS = [
         "facepin_trainer.bundled.quality.regressor:train_regressor "
         "examples={spoiled-faces.npy} steps=2000 out={out}",
         tiny="steps=10",
+    ),
+    # The mesh, the gaze and the blendshapes.
+    Step("head-meshes.npz", f"{_MESH}.renders:gather_meshes model={{FaceXModel}} out={{out}}"),
+    Step(
+        "rendered-gazes.npy",
+        f"{_MESH}.renders:render_gazes meshes={{head-meshes.npz}} count=600 seed=0 out={{out}}",
+        tiny="count=8",
+    ),
+    Step(
+        "mesh.safetensors",
+        f"{_MESH}.run:fit_mesh_weights model={{face68-open-close-ups.facepin}} "
+        "photos={meshed-photos.npy} renders={rendered-gazes.npy} geometry={face_geometry} "
+        "head={head-landmarks.npz} examples=48000 out={out}",
+        tiny="examples=200",
+        reads=(FITTED_MAPPING, REGRESSOR_FILE),
     ),
 ]

@@ -129,7 +129,7 @@ def draw_head(
 ) -> tuple[Array, Array]:
     """Renders the head with its vertices at `placed`. Returns the grey values and the opacity."""
     maps = np.zeros((3, side, side), np.float32)
-    _rasterise(placed.astype(np.float32), head.texture.astype(np.float32), triangles, maps)
+    rasterise(placed.astype(np.float32), head.texture.astype(np.float32), triangles, maps)
     grey = cv2.remap(photo, maps[0], maps[1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
     is_drawn = (maps[2] > 0).astype(np.float32)
     opacity = cv2.GaussianBlur(is_drawn, (3, 3), 0.8) * is_drawn
@@ -137,7 +137,7 @@ def draw_head(
 
 
 @compiled()
-def _rasterise(vertices: Floats, values: Floats, triangles: Array, maps: Floats) -> None:
+def rasterise(vertices: Floats, values: Floats, triangles: Array, maps: Floats) -> None:
     """Interpolates the vertices' `values` over the nearest triangle at each pixel."""
     side = maps.shape[1]
     nearest = np.full((side, side), np.inf, np.float32)

@@ -1,0 +1,128 @@
+"""The dense mesh and its transform, in the form of MediaPipe's Face Landmarker.
+
+Linear maps give the mesh from the 68 landmarks, and the close-up points then place the lids, irises
+and lips. The triangles, texture coordinates and canonical face are MediaPipe's, copyright Google
+LLC, under the Apache License 2.0.
+"""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from facepin.aligner import Face, Fits
+from facepin.derived import mesh_kernels
+from facepin.derived.points import MissingPointsError, as_68_points
+from facepin.derived.pose import fit_heads
+from facepin.errors import OptionError
+from facepin.geometry import Array, Floats, Pixels, checked_image
+
+WEIGHTS_FILE = Path(__file__).with_name("mesh.safetensors")
+Weights = Mapping[str, Array]
+
+CLOSE_UP_POINTS = ("lids", "irises", "lips")
+CLOSE_UP_OUTPUTS = (
+    *CLOSE_UP_POINTS,
+    *("eye_weight", "mouth_weight", "eyes_shut", "eyes_covered", "mouth_covered"),
+)
+"""The outputs that a model needs for the mesh, and for all that is read from it."""
+
+
+class MeshTopology(NamedTuple):
+    """MediaPipe's canonical face. It has the mesh's first 468 vertices, without the irises."""
+
+    triangles: Array
+    """(898, 3) vertex indices, anticlockwise as seen from the front."""
+    uv: Floats
+    """(468, 2) texture coordinates from 0 to 1, with v running down the texture."""
+    vertices: Floats
+    """(468, 3) in centimetres, with x to the right, y up and z towards the camera."""
+
+
+def mesh_topology() -> MeshTopology:
+    """The mesh's triangles and texture coordinates, and the face that `face_transform` places."""
+    return MeshTopology(*(bundled_weights()[name].copy() for name in MeshTopology._fields))
+
+
+def face_mesh(face: Face | Fits) -> Floats:
+    """The 478 vertices in MediaPipe's order, as (478, 3) for a `Face` or (N, 478, 3) for `Fits`.
+
+    x and y are pixels. z has the same unit, and runs away from the camera.
+    """
+    require_close_ups(face)
+    if "mesh" in face.outputs:
+        return face.outputs["mesh"]
+    meshes = fit_meshes(face, fit_heads(base_points(face)), bundled_weights())
+    return meshes.reshape(*face.landmarks.shape[:-2], mesh_kernels.VERTICES, 3)
+
+
+def face_transform(face: Face | Fits, image: Pixels) -> Floats:
+    """The 4 x 4 matrix from the canonical face to MediaPipe's camera, in centimetres.
+
+    That camera looks along -z, and sees 63 degrees from the top of the image to its bottom.
+
+    Args:
+        face: A `Face`, or `Fits` for a matrix for each.
+        image: The array that it was found in. Only its size is read.
+    """
+    meshes, (height, width, _) = face_mesh(face), checked_image(image).shape
+    rows, anchors = mesh_rows(meshes), bundled_weights()["anchors"]
+    matrices = np.zeros((len(rows), 4, 4), np.float32)
+    scratch = np.empty((len(anchors), 3), np.float32)
+    mesh_kernels.fit_transforms(rows, anchors, width, height, scratch, matrices)
+    return matrices.reshape(*meshes.shape[:-2], 4, 4)
+
+
+def require_close_ups(face: Face | Fits) -> None:
+    if not isinstance(face, Face | Fits):
+        raise OptionError(f"a Face is needed, as from find_faces, not a {type(face).__name__}")
+    if not all(name in face.outputs for name in CLOSE_UP_OUTPUTS):
+        raise MissingPointsError(
+            "this needs a face from a model with close-up networks, such as face68-open or face68"
+        )
+
+
+def base_points(face: Face | Fits) -> Floats:
+    """The landmarks to read. A fine-tuned model's `Fits` keep its base's, which suit the maps."""
+    return (face.base or face).landmarks if isinstance(face, Fits) else face.landmarks
+
+
+def fit_meshes(face: Face | Fits, heads: Array, weights: Weights) -> Floats:
+    """(N, 478, 3), also for one `Face`. `heads` are its records from `fit_heads`."""
+    points, outputs = as_68_points(base_points(face)).reshape(-1, 68, 2), face.outputs
+    count = len(points)
+    meshes = np.empty((count, mesh_kernels.VERTICES, 3), np.float32)
+    if count:
+        yaws = np.ascontiguousarray(heads.reshape(count)["pose"][:, 0])
+        trust = side_by_side(outputs, ("eye_weight", "mouth_weight"), count)
+        close_ups = side_by_side(outputs, CLOSE_UP_POINTS, count).reshape(count, -1, 2)
+        layers = weights["maps"], weights["basis"], weights["spread"]
+        scratch = np.empty(4096, np.float32)
+        mesh_kernels.fit_meshes(points, yaws, close_ups, trust, *layers, scratch, meshes)
+    return meshes
+
+
+def mesh_rows(meshes: Array) -> Floats:
+    """One mesh or many, as the writable (N, 478, 3) that the kernels take."""
+    return np.require(meshes, np.float32, ("C", "W")).reshape(-1, mesh_kernels.VERTICES, 3)
+
+
+def side_by_side(outputs: Mapping[str, Array], names: tuple[str, ...], count: int) -> Floats:
+    """Those outputs of `count` faces, flattened and joined into one new row for each face."""
+    return np.concatenate([outputs[name].reshape(count, -1) for name in names], 1, dtype=np.float32)
+
+
+@cache
+def bundled_weights() -> Weights:
+    return with_full_precision(safetensors.numpy.load_file(WEIGHTS_FILE))
+
+
+def with_full_precision(stored: Weights) -> dict[str, Array]:
+    """The file keeps its largest arrays in 16 bits, and the kernels need 32."""
+    return {
+        name: np.array(array, np.float32 if array.dtype.kind == "f" else None, order="C")
+        for name, array in stored.items()
+    }
