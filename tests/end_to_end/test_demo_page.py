@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from PIL import Image
 
 from browsers import chromium
 from facepin import landmarks_3d, read_image
+from facepin.derived.quality import Problem
 from facepin.detection import DEFAULT_THRESHOLD
 from facepin.imaging.encode import encode_image
 from facepin.model.bundled import DEFAULT_MODEL
@@ -35,6 +37,7 @@ needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl on 
 
 KEY = "open sesame"
 NO_DETECTOR = "--detector", "none"
+BARS = "bars => bars.map(bar => [bar.textContent, +bar.style.getPropertyValue('--share')])"
 PHONE = {"viewport": {"width": 390, "height": 700}, "is_mobile": True, "has_touch": True}
 
 
@@ -156,6 +159,22 @@ def test_the_sample_is_shown_with_all_its_results_and_a_command_for_them(page, t
     expect(page.locator("#threshold")).to_be_disabled()
     assert check_the_copied_command(page, tmp_path, 112) == "sample.face1.png"
 
+    [face] = json.loads(download(page, "#save-json")[1])["faces"]
+    bars = dict(page.locator(".bars dt").evaluate_all(BARS))
+    assert bars == {name: value or 0 for name, value in face["blendshapes"].items()}
+    # Nearly all the triangles of a face that looks ahead are turned to the camera.
+    triangles = re.findall(r"M([^z]+)z", page.get_attribute("#overlay .mesh", "d"))
+    corners = {tuple(json.loads(f"[{xy}]")) for triangle in triangles for xy in triangle.split()}
+    assert len(triangles) > 750
+    assert corners <= {(x, y) for x, y, _ in face["mesh"]}
+    ray = json.loads(f"[{page.get_attribute('#overlay .gaze', 'd').split('l')[-1]}]")
+    assert np.array_equal(np.sign(ray), np.sign([face["gaze"]["yaw"], -face["gaze"]["pitch"]]))
+    words = page.evaluate("import('./static/demo/words.js').then(words => words.PROBLEMS)")
+    assert tuple(words) == get_args(Problem)
+    verdict = page.locator("#verdict li").all_text_contents()
+    assert verdict == [words[problem] for problem in face["quality"]["problems"]]
+    assert verdict[0].startswith("The face is too small.")
+
     name = "it's $(my) <b>face.jpg"
     shutil.copy(SAMPLE_PHOTO, tmp_path / name)
     upload(page, name, SAMPLE_PHOTO.read_bytes())
@@ -212,6 +231,7 @@ def test_photos_load_upright_and_a_bad_one_is_refused_in_plain_words(page):
     ]:
         upload(page, name, content)
         says(page, words)
+        settled(page)
         assert np.array_equal(drawn_points(page), before)
     type_box(page, (900, 900, 950, 950))
     says(page, "lies wholly outside the photo")

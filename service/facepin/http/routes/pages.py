@@ -7,6 +7,7 @@ from importlib.resources.abc import Traversable
 
 from fastapi import Request, Response
 
+from facepin.derived import BLENDSHAPES, mesh_topology
 from facepin.detection import DEFAULT_THRESHOLD
 from facepin.pipeline.result import to_json
 
@@ -29,7 +30,11 @@ def pages() -> Iterator[tuple[str, Page]]:
 
 async def _demo_constants(request: Request) -> Response:
     """The package's own values that the demo page needs, so that the page holds no copy of them."""
-    constants = {"threshold": DEFAULT_THRESHOLD}
+    constants = {
+        "threshold": DEFAULT_THRESHOLD,
+        "blendshapes": BLENDSHAPES,
+        "triangles": mesh_topology().triangles,
+    }
     return Response(to_json(constants), media_type="application/json")
 
 

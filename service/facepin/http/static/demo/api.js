@@ -38,6 +38,9 @@ export async function request(url, signal, body, accept = "*/*") {
   throw fail(plainError(response.status, detail), response.status);
 }
 
+/** Whether the same request may succeed later. */
+export const isTemporary = ({ status }) => status === 0 || status === 408 || status >= 429;
+
 /** As `request`, with the parsed answer in `json`. */
 export async function requestJson(url, signal, body) {
   const { blob, times } = await request(url, signal, body);

@@ -4,7 +4,7 @@
 // fetches only what has changed, and results stay on the page until new ones replace them, so it is
 // safe to abort at any point.
 
-import { address, credentials, requestJson } from "./api.js";
+import { address, credentials, isTemporary, requestJson } from "./api.js";
 import * as overlay from "./overlay.js";
 import { Photo } from "./photo.js";
 import { $, boxesAsText, render } from "./view.js";
@@ -99,8 +99,8 @@ async function connect(signal, found) {
 async function alignPhoto(signal, found) {
   if (state.nextPhoto) {
     await state.nextPhoto.load(signal).catch((error) => {
-      // Only a file that failed through no fault of its own is worth another try.
-      if (![0, 401, 408].includes(error.status) && !(error.status >= 429)) found({ nextPhoto: null });
+      // A file that is itself at fault is not worth another try, so go back to the last photo.
+      if (!signal.aborted && !isTemporary(error) && error.status !== 401) change({ nextPhoto: null, error });
       throw error;
     });
     signal.throwIfAborted();

@@ -3,7 +3,6 @@
 const canvas = document.getElementById("head");
 const context = canvas.getContext("2d");
 const LIGHT = [-0.35, -0.45, -0.82]; // A unit vector, from the face to a lamp above the viewer's left.
-const IRIS_CENTRES = [468, 473]; // The next four vertices after each lie on the iris's rim.
 
 const minus = (a, b) => a.map((value, axis) => value - b[axis]);
 const cross = ([a, b, c], [x, y, z]) => [b * z - c * y, c * x - a * z, a * y - b * x];
@@ -13,13 +12,10 @@ export function drawHead(mesh, triangles, degrees) {
   context.clearRect(0, 0, canvas.width, canvas.height);
   if (!mesh) return;
   const vertices = placed(mesh, (degrees * Math.PI) / 180);
-  const parts = [
-    ...triangles.map((corners) => facet(corners.map((at) => vertices[at]))),
-    ...IRIS_CENTRES.map((at) => ({ outline: vertices.slice(at + 1, at + 5), colour: "#17201b" })),
-  ];
-  const depth = ({ outline }) => outline.reduce((sum, [, , z]) => sum + z, 0) / outline.length;
-  // Paint from the back, so that nearer parts hide those behind them.
-  for (const { outline, colour } of parts.sort((a, b) => depth(b) - depth(a))) {
+  const facets = triangles.map((corners) => facet(corners.map((at) => vertices[at])));
+  const depth = ({ outline }) => outline.reduce((sum, [, , z]) => sum + z, 0);
+  // Paint from the back, so that nearer facets hide those behind them.
+  for (const { outline, colour } of facets.sort((a, b) => depth(b) - depth(a))) {
     context.fillStyle = context.strokeStyle = colour;
     context.beginPath();
     for (const [x, y] of outline) context.lineTo(x, y);
@@ -29,19 +25,19 @@ export function drawHead(mesh, triangles, degrees) {
   }
 }
 
-/** Turns the vertices about the mesh's middle, and scales them to the canvas. */
+/** Turns the vertices, and fits them into the canvas. */
 function placed(mesh, angle) {
-  const middle = [0, 1, 2].map((axis) => {
-    const values = mesh.map((vertex) => vertex[axis]);
-    return (Math.min(...values) + Math.max(...values)) / 2;
+  const [sin, cos] = [Math.sin(angle), Math.cos(angle)];
+  const turned = mesh.map(([x, y, z]) => [x * cos - z * sin, y, x * sin + z * cos]);
+  const [[left, right], [top, bottom]] = [0, 1].map((axis) => {
+    const values = turned.map((vertex) => vertex[axis]);
+    return [Math.min(...values), Math.max(...values)];
   });
-  const offsets = mesh.map((vertex) => minus(vertex, middle));
-  const scale = canvas.height / 2 / Math.max(...offsets.map((offset) => Math.hypot(...offset)));
-  const [sin, cos] = [Math.sin(angle) * scale, Math.cos(angle) * scale];
-  return offsets.map(([x, y, z]) => [
-    canvas.width / 2 + x * cos - z * sin,
-    canvas.height / 2 + y * scale,
-    x * sin + z * cos,
+  const scale = 0.95 * Math.min(canvas.width / (right - left), canvas.height / (bottom - top));
+  return turned.map(([x, y, z]) => [
+    canvas.width / 2 + (x - (left + right) / 2) * scale,
+    canvas.height / 2 + (y - (top + bottom) / 2) * scale,
+    z * scale,
   ]);
 }
 

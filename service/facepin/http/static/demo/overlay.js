@@ -5,7 +5,7 @@ const overlay = document.getElementById("overlay");
 const LOW_SCORE = 0.5;
 const NOSE_TIP = 30;
 const MIN_DRAG = 8; // screen pixels
-const MIN_MESH = 48; // The mesh of a face that is narrower on the screen would be a white blot.
+const MIN_MESH = 48; // The mesh of a face that is narrower on the screen would be a blot.
 const ZOOMED_SHARE = 0.6; // How much of the frame a face fills when it is zoomed in on.
 export const SAME_FACE = 0.4; // Two boxes that overlap more than this are taken to hold the same face.
 
@@ -80,15 +80,15 @@ function faceShapes(face, { layers, regions, triangles }, magnification) {
   const onScreen = side * magnification;
   const path = (kind, d, more) => shape("path", { d, class: kind, ...more });
   const dots = (kind, points) => path(`dots ${kind}`, points.map((point) => `M${point}h0`).join(""), {
-    "stroke-width": Math.max(1.5, Math.min(4.5, onScreen / 45)),
+    "stroke-width": Math.max(1.5, Math.min(4.5, onScreen / 38)),
   });
   const ray = (from, [x, y], length) => `M${from}l${x * side * length},${y * side * length}`;
   const pupils = (face.pupils ?? []).filter((_, at) => face.eyes && face.eyes[at ? "right" : "left"] !== null);
   const isSure = !isDoubtful(face);
-  const hasMesh = layers.mesh && face.mesh && triangles && isSure && onScreen >= MIN_MESH;
+  const hasMesh = layers.mesh && face.mesh && isSure && onScreen >= MIN_MESH;
   const shapes = [rectangle(face.box)];
   if (hasMesh) {
-    shapes.push(path("mesh", meshPath(face.mesh, triangles), { "stroke-width": Math.min(0.8, onScreen / 300) }));
+    shapes.push(path("mesh", meshPath(face.mesh, triangles), { "stroke-width": Math.min(0.8, onScreen / 200) }));
   } else if (layers.points) {
     const end = (name) => (/_(eye|lip)$/.test(name) ? "z" : "");
     const line = ([name, points]) => `M${points.map((at) => face.landmarks[at]).join(" ")}${end(name)}`;

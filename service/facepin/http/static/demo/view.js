@@ -1,6 +1,6 @@
 // Renders the page's state into the DOM. The controls that only change the view keep their own state.
 
-import { credentials } from "./api.js";
+import { credentials, isTemporary } from "./api.js";
 import { drawHead } from "./head.js";
 import * as overlay from "./overlay.js";
 import { PROBLEMS } from "./words.js";
@@ -24,7 +24,7 @@ export function render(state) {
   renderMessage(state);
   renderPicture(state, model, offers);
   renderControls(state);
-  $("expression").hidden = !offers("mesh") || !offers("blendshapes") || !state.constants.triangles;
+  $("expression").hidden = !offers("mesh") || !offers("blendshapes");
   if (!$("expression").hidden) renderExpression(state);
   $("quality-card").hidden = !offers("quality");
   renderQuality(state.face);
@@ -42,8 +42,8 @@ function renderMessage(state) {
   $("message").classList.toggle("floating", isFloating);
   $("key-form").hidden = !needsKey;
   $("actions").hidden = !isFloating;
-  const mayPass = isWaiting || error?.ofCamera || [0, 408].includes(error?.status) || error?.status >= 429;
-  $("retry").hidden = Boolean(camera) || !mayPass;
+  const canRetry = error ? error.ofCamera || isTemporary(error) : isWaiting;
+  $("retry").hidden = Boolean(camera) || !canRetry;
   setText("dismiss", isWaiting || camera ? "Cancel" : "Close");
 }
 
@@ -74,8 +74,9 @@ function renderPicture({ camera, photo, source, faces, face, canSearch, outdated
   const layers = Object.fromEntries([...$("layers").querySelectorAll("input")].map(({ name, checked }) => [name, checked]));
   for (const layer of ["mesh", "gaze", "pose"]) $(`${layer}-layer`).hidden = !offers(layer);
   for (const entry of $("legend").querySelectorAll(".right, .up, .forwards")) entry.hidden = !layers.pose;
-  $("legend").querySelector(".gaze").hidden = !layers.gaze || !offers("gaze");
+  for (const layer of ["mesh", "gaze"]) $("legend").querySelector(`.${layer}`).hidden = !offers(layer);
   $("frame").classList.toggle("drawing", drawing);
+  document.body.classList.toggle("live", isLive);
   $("video").hidden = !isLive;
   $("photo").hidden = isLive || !photo;
   setSource("photo", photo?.url);
