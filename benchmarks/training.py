@@ -146,8 +146,12 @@ def bare_photos(run: RunOptions) -> Iterator[str]:
     for given in run.yolo:
         with tempfile.TemporaryDirectory() as name:
             folder, model = Path(name), Path(name, "model.facepin")
+            # The trainer would read both parts of the set, so each becomes a set of its own.
+            first_row = min(given.glob("labels/train/*.txt")).read_text().splitlines()[0]
+            points = (len(first_row.split()) - 5) // 3
             for part, kind in product(("train", "val"), ("images", "labels")):
                 shutil.copytree(given / kind / part, folder / part / kind, copy_function=os.symlink)
+                (folder / part / "data.yaml").write_text(f"train: images\nkpt_shape: [{points}, 3]")
             seconds = _train([folder / "train"], model)
             unseen = run.some(
                 read_dataset([folder / ("train" if run.validation else "val")]).samples
