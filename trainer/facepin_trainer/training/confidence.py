@@ -56,9 +56,8 @@ def _add_confidence(model: Model, data: TrainingData, settings: Settings) -> Mod
     def focus(landmarks: Array) -> Array:
         return np.tile([0, 1], (len(landmarks), 1))
 
-    # Among all that a photo shows, only close probes tell the object's edges from others.
-    searches_photos = settings.search and settings.search_photos
-    radius = _RADIUS / 2 if searches_photos else _RADIUS
+    # Probes between the landmarks lie along the object's edges, which only close ones can resolve.
+    radius = _RADIUS / 2 if settings.between_probes else _RADIUS
     plan = HeadPlan("confidence_head", HEAD_OUTPUTS, radius, focus, targets)
     model = replace(model, calibration=np.zeros((2, SCORE_FEATURES + 1), np.float32))
     cache = joined([data.training, data.background]) if data.background else data.training
@@ -72,7 +71,7 @@ def _add_confidence(model: Model, data: TrainingData, settings: Settings) -> Mod
         chances = _MIN_CHANCE + (2 * (guessed[:, :1] - wanted[:, :1])) ** 2
         return np.where(batch.rng.random(chances.shape) < chances, wanted, np.nan)
 
-    if searches_photos:
+    if settings.search and settings.search_photos:
         # A search picks the best of thousands of fits, so the rare bad fit that looks good matters
         # most. The head is trained again, on many more fits, without most of those it got right.
         first, more = cascade, {"view_starts": _MINED_STARTS, "seed": settings.seed + 1}

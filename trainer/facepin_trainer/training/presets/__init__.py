@@ -35,7 +35,8 @@ _SEARCH_SETTINGS: Values = (
     | {"resolution": 160, "low_quality": 0.0, "judge_trees": 240, "good_error": 0.08}
 )
 # Further overrides for finding an object with few points in whole photos, where much looks like it.
-_FEW_POINTS = 8
+# Two points have no edges between them, and need wide probes to tell one end from the other.
+_FEW_POINTS = range(3, 9)
 _FEW_POINT_SETTINGS: Values = {
     "between_probes": 0.5,
     "groups": 48,
@@ -80,7 +81,7 @@ def settings_for(preset: str, dataset: "Dataset | None", chosen: Mapping[str, ob
         is_boxed_object = not (dataset.whole_image or dataset.has_face_scheme)
         values["search_photos"] = is_boxed_object and len(dataset.point_names) > 1
         is_searched = values["search_photos"] and values.get("search")
-        if is_searched and len(dataset.point_names) <= _FEW_POINTS:
+        if is_searched and len(dataset.point_names) in _FEW_POINTS:
             values |= _FEW_POINT_SETTINGS
     return validate_settings({**values, **chosen})
 
