@@ -16,6 +16,7 @@ import faces
 import fairness
 import features
 import id_photos
+import landmarker
 import mesh
 import parts
 import photos
@@ -28,6 +29,7 @@ from report import describe_machine
 # The accuracy tables can run on a busy machine. The timing tables need an idle one.
 ACCURACY = {
     "errors": faces.errors,
+    "landmarker": landmarker.fair_errors,
     "hard-starts": faces.hard_starts,
     "fairness": fairness.by_group,
     "detection": detection.against_yunet,

@@ -263,15 +263,22 @@ def stream_frame(*include: str) -> Contender:
     return Contender(lambda jpeg: to_json(frames.locate(frames.prepare(jpeg)).result))
 
 
-def face_landmarker(task: Path, *, video: bool) -> Contender:
+def landmarker_finder(task: Path) -> Contender:
+    """Face Landmarker with its default settings. Its result is the number of faces."""
+    call = face_landmarker(task, video=False, extras=False).call
+    return Contender(call, lambda result: len(result[1].face_landmarks))
+
+
+def face_landmarker(task: Path, *, video: bool, extras: bool = True) -> Contender:
+    """Without `extras` it gives only the mesh, as it does by default."""
     import mediapipe
     from mediapipe.tasks.python import BaseOptions, vision
 
     options = vision.FaceLandmarkerOptions(
         BaseOptions(str(task)),
         vision.RunningMode.VIDEO if video else vision.RunningMode.IMAGE,
-        output_face_blendshapes=True,
-        output_facial_transformation_matrixes=not video,
+        output_face_blendshapes=extras,
+        output_facial_transformation_matrixes=extras and not video,
     )
     landmarker, milliseconds = vision.FaceLandmarker.create_from_options(options), count(0, 50)
 
@@ -286,9 +293,11 @@ def face_landmarker(task: Path, *, video: bool) -> Contender:
         if video or not found.face_landmarks:
             return mesh_record({})
         vertices = np.array([(each.x, each.y, each.z) for each in found.face_landmarks[0]])
+        mesh = vertices * (width, height, width) - (0.5, 0.5, 0)
+        if not extras:
+            return mesh_record({"mesh": mesh})
         # Its first shape is "_neutral", and it has no tongueOut, which is ARKit's last.
         shapes = [shape.score for shape in found.face_blendshapes[0][1:]] + [np.nan]
-        mesh = vertices * (width, height, width) - (0.5, 0.5, 0)
         matrix = found.facial_transformation_matrixes[0]
         return mesh_record({"mesh": mesh, "transform": matrix, "blendshapes": shapes})
 

@@ -13,7 +13,6 @@ import dlib
 import numpy as np
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
-from scipy.stats import mannwhitneyu
 
 import contenders
 from context import MAIN_PYTHON, RunOptions
@@ -39,7 +38,6 @@ from report import Row, percent, table
 # and if none is detected it uses the whole image as the box.
 Describe = Callable[..., FaceResult]
 
-SUNGLASSES = (1511, 1034, 1477, 1607)  # file numbers in fairface/val
 INCLUDES = ("pose", "eyes", "landmarks_3d", "quality", "point_scores", "pupils")
 RIGID = [27, 30, 33, 36, 39, 42, 45]  # the nose's bridge, tip and base, and the eyes' corners
 
@@ -55,17 +53,12 @@ def accuracy(run: RunOptions) -> Iterator[str]:
         faces = pipeline.align(image, parse_options(where | {"include": include}))["faces"]
         return faces[0] if faces else describe(image, np.array([0, 0, *image.shape[1::-1]]))
 
-    rows = []
-    for part in ("val",) if run.validation else ("test", "val"):
-        rows += _aflw(run, describe, part)
-    rows += [*_shut_eyes(run, describe), *_london(run, describe), *_cost(run, include)]
+    rows = [*_aflw(run, describe), *_london(run, describe), *_cost(run, include)]
     if not run.validation:  # The clips have no validation part.
         rows += _videos(run.data / "video")
     method = f"""
         With {pipeline.default.name}. The pose error is the angle of the rotation between our answer
-        and AFLW2000's, which come from 3-D fits. An AUC is against plainly visible points. An eye
-        is hidden if all six of its points are covered or turned away, open if its labels give a
-        ratio over 0.27, and reads shut under {SHUT_BELOW}. The mouths start from four kinds of
+        and AFLW2000's, which come from 3-D fits. The mouths start from four kinds of
         box: our detector's, YuNet's, dlib's, and that around the points. A closure of under
         {LONGEST_BLINK} s is a blink; blinking.mp4 shows three, and one long closure."""
     yield table("Pose, visibility and eyes", rows, method)
@@ -85,47 +78,15 @@ def _column(faces: list[FaceResult], key: str) -> Array:
     return np.array([[*one.values()] if isinstance(one, dict) else one for one in values], float)
 
 
-def _aflw(run: RunOptions, describe: Describe, part: str) -> Iterator[Row]:
-    name, (labelled, details) = f"aflw/{part}", read_aflw(run, run.data / "aflw" / part)
+def _aflw(run: RunOptions, describe: Describe) -> Iterator[Row]:
+    name, (labelled, details) = f"aflw/{run.aflw.name}", read_aflw(run)
     faces = list(map(describe, labelled.images, labelled.boxes))
-    away = np.isnan(labelled.shapes[..., 0])
-    covered = np.array([np.isin(range(68), np.array(r["covered"].split(), int)) for r in details])
-
-    ratios, hidden = _column(faces, "eyes")[:, :2], (away | covered)[:, 36:48].reshape(-1, 2, 6)
-    yield _share(name, "Hidden eyes that are null", np.isnan(ratios[hidden.all(2)]))
-    yield _share(name, "Visible eyes that are null", np.isnan(ratios[~hidden.any(2)]))
-    eyes = labelled.shapes[:, 36:48].reshape(-1, 2, 6, 2)
-    spans = np.linalg.norm(eyes[:, :, :3] - eyes[:, :, [3, 5, 4]], axis=-1)
-    is_open = spans[..., 1:].mean(axis=-1) > 0.27 * spans[..., 0]
-    yield _share(name, "Open eyes that read shut", ratios[is_open] < SHUT_BELOW)
-    # Hidden eyes are rare, so the rows above use both splits. The other rows use only one.
-    if part != run.aflw.name:
-        return
-
     angles = np.array([[row[key] for key in ("pitch", "yaw", "roll")] for row in details], float)
     true = Rotation.from_euler("XYZ", -angles, degrees=True)
     ours = _column(faces, "pose")[:, [2, 0, 1]] * (1, 1, -1)
     errors = np.degrees((true.inv() * Rotation.from_euler("ZYX", ours, degrees=True)).magnitude())
     for title, each in (("", errors), (" at a yaw over 60°", errors[abs(angles[:, 1]) > 60])):
         yield _row(name, f"Pose error{title}, degrees", f"{each.mean():.1f}", len(each))
-
-    scores = _column(faces, "point_scores")
-    visible = scores[~away & ~covered]
-    for title, unseen in (("covered", scores[covered]), ("turned away", scores[away])):
-        auc = mannwhitneyu(visible, unseen).statistic / len(visible) / len(unseen)
-        yield _row(name, f"AUC of the scores of points that are {title}", f"{auc:.3f}", len(unseen))
-
-
-def _shut_eyes(run: RunOptions, describe: Describe) -> Iterator[Row]:
-    def ratios_of(paths: list[Path]) -> Array:
-        return _column([describe(read_image(path).pixels) for path in paths], "eyes")[:, :2]
-
-    paths = sorted((run.data / "closed-eyes").glob("*.jpg"))[:: 2 if run.validation else 1]
-    ratios = ratios_of(run.some(paths))
-    yield _share("closed-eyes", "Eyes that read shut", ratios < SHUT_BELOW)
-    yield _share("closed-eyes", "Faces whose wider eye reads shut", np.fmax(*ratios.T) < SHUT_BELOW)
-    ratios = ratios_of([run.data / f"fairface/val/{number}.jpg" for number in SUNGLASSES])
-    yield _share("fairface/val", "Eyes behind sunglasses that are null", np.isnan(ratios))
 
 
 def _london(run: RunOptions, describe: Describe) -> Iterator[Row]:

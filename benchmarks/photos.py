@@ -50,7 +50,7 @@ def in_python(run: RunOptions) -> Iterator[str]:
     method = f"""
         CPU time on one core, from RGB pixels in memory: the mean over the photos, which are
         640 x 480, or over a clip's first {FRAMES} frames, in each contender's median of
-        {run.rounds} alternating rounds. MediaPipe runs its smaller mesh. Against it, both sides
+        {run.rounds} alternating rounds. The legacy mesh is the smaller one. Against MediaPipe, both
         look for one face and otherwise have their default settings, so neither searches while it
         tracks that face; only in the row of all faces does facepin look for more.
         YuNet runs through facepin's own code.
@@ -63,12 +63,14 @@ def _comparisons(run: RunOptions) -> Iterator[Comparison]:
     photos, aligner = single_faces(run, SMALL), Aligner()
     bare = [(photo.pixels,) for photo in photos]
     if run.mediapipe:
-        peer = "MediaPipe's detector and mesh", partial(contenders.mediapipe_solution, still=True)
+        peer = "MediaPipe's legacy mesh", partial(contenders.mediapipe_solution, still=True)
         for work, most in (("its largest face", 1), ("all its faces", None)):
             ours = partial(contenders.face_finder, most)
             yield Comparison(f"A bare photo, {work}", bare, ours, *peer, run.mediapipe)
+        peer = "Face Landmarker", partial(contenders.landmarker_finder, run.face_landmarker)
+        yield Comparison("A bare photo, all its faces", bare, ours, *peer, run.mediapipe)
 
-        peer = "MediaPipe's tracking", partial(contenders.mediapipe_solution, still=False)
+        peer = "MediaPipe's legacy tracking", partial(contenders.mediapipe_solution, still=False)
         for clip in CLIPS:
             frames = [(frame,) for frame in first_frames(run, run.data / "video" / clip, FRAMES)]
             height, width, _ = frames[0][0].shape

@@ -16,4 +16,4 @@ labels:
 
 # Set this to the registry and tag to which you pushed the image.
 images:
-  - {name: facepin, newName: registry.example.com/facepin, newTag: 0.1.0}
+  - {name: facepin, newName: registry.example.com/facepin, newTag: 0.3.0}
