@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from facepin import Aligner, face_quality
+from facepin import Aligner, face_quality, find_faces
 from facepin.batch.formats import CsvFormat
 from facepin.derived.quality import KEYS, SUGGESTED_LEAST
 from facepin.errors import OptionError
@@ -113,6 +113,30 @@ def test_covers_come_from_the_point_scores():
         ["too_small", "eyes_covered", "mouth_open"],
         ["too_small", "mouth_covered"],
     ]
+
+
+def test_a_face_tells_more_than_its_points():
+    (face,) = find_faces(PHOTO)
+    whole, bare = face_quality(PHOTO, face), face_quality(PHOTO, face.landmarks)
+    assert whole.problems == bare.problems == ["too_small", "mouth_open"]
+    assert whole.gaze_angle < 20 and (whole.eyes_covered, whole.mouth_covered) == (False, False)
+    assert np.isnan(bare.gaze_angle) and bare.eyes_covered is None
+
+
+@pytest.mark.parametrize(
+    ("changed", "problems"),
+    [
+        (lambda outputs: {"irises": outputs["irises"] + (3, 0)}, {"looking_away", "mouth_open"}),
+        (lambda _: {"eyes_shut": np.float32([0.7, 0.7])}, {"mouth_open"}),  # Narrow eyes.
+        (lambda _: {"eyes_shut": np.float32([0, 1])}, {"eyes_shut", "mouth_open"}),
+        (lambda _: {"mouth_shut": np.float32(1)}, set()),
+        (lambda _: {"mouth_covered": np.float32(1)}, {"mouth_covered"}),
+    ],
+)
+def test_the_close_ups_judge_the_eyes_and_the_mouth(changed, problems):
+    (face,) = find_faces(PHOTO)
+    face.outputs = {**face.outputs, **changed(face.outputs)}
+    assert set(face_quality(PHOTO, face).problems) == problems | {"too_small"}
 
 
 def test_a_result_and_its_csv_row_hold_the_verdict():

@@ -46,10 +46,9 @@ def test_every_include_fills_its_own_columns():
     header, face, nothing = csv.reader(io.StringIO(text))
     assert len(set(header)) == len(header) == len(face) == len(nothing)
     assert header[-2:] == ["model_version", "detector_version"]
-    assert {name for name, cell in zip(header[:-2], face, strict=False) if not cell} <= {
-        *UNMEASURED,
-        "gaze_angle",
-    }
+    assert {name for name, cell in zip(header[:-2], face, strict=False) if not cell} <= set(
+        UNMEASURED
+    )
     assert not any(nothing[:-2])
 
 

@@ -16,6 +16,8 @@ from numpy.typing import ArrayLike
 
 from facepin.aligner import Face, Fits
 from facepin.derived import quality_kernels
+from facepin.derived.expression import mesh_results
+from facepin.derived.mesh import side_by_side
 from facepin.derived.points import Landmarks, as_68_points
 from facepin.derived.pose import fit_heads
 from facepin.geometry import Array, Floats, Pixels, checked_image
@@ -31,7 +33,7 @@ SUGGESTED_LEAST = {"eye_distance": 60.0, "sharpness": 0.35, "brightness": 0.35, 
 """The least that these measures may be in an ID photo."""
 SUGGESTED_MOST = {
     "brightness": 0.99, "noise": 7.0, "glare": 0.45, "side_shadow": 0.45, "head_turn": 10.0,
-    "head_pitch": 18.0, "gaze_angle": 15.0, "eye_closure": 0.9, "lip_parting": 0.9,
+    "head_pitch": 18.0, "gaze_angle": 20.0, "eye_closure": 0.9, "lip_parting": 0.95,
     "eyes_covered": False, "mouth_covered": False,
 }  # fmt: skip
 """The most that these may be."""
@@ -57,7 +59,7 @@ USUAL_BRIGHTNESS = 0.67
 """The brightness of an ordinary photo, whatever the skin. Halving the pixels halves it."""
 _MOST_BLUR = 0.02  # The blur at the least sharpness, as a standard deviation in eye distances.
 # Without close-ups, each eye and the mouth goes from surely shut to surely open between these.
-_OPENING_RANGES = (0.14, 0.24), (0.14, 0.24), (0.0, 0.09)
+_OPENING_RANGES = (0.14, 0.24), (0.14, 0.24), (0.0, 0.085)
 _CLOSE_UP_OUTPUTS = "eyes_shut", "mouth_shut", "eye_weight", "mouth_weight"
 
 
@@ -123,8 +125,8 @@ def judge_faces(
     """`Quality`'s fields for each face. `heads` is what `fit_heads` makes of the same arguments."""
     faces, heads = as_68_points(landmarks).reshape(-1, 68, 2), heads.reshape(-1)
     features, geometry = describe_pixels(image, faces)
-    close_ups, results = _close_ups(landmarks, len(faces)), []
-    sees_covers = _sees_covers(landmarks, point_scores)
+    close_ups, gaze_angles = _close_ups(landmarks, len(faces))
+    sees_covers, results = _sees_covers(landmarks, point_scores), []
     for face in range(len(faces)):
         # A batch would be summed in another order, and a face must not depend on its company.
         log_blur, log_noise, log_brightness, glare = estimate(features[face]).tolist()
@@ -146,7 +148,7 @@ def judge_faces(
             "side_shadow": _rounded(1 - math.exp(-abs(left_cheek - right_cheek))),
             "head_turn": _rounded(max(abs(yaw), abs(roll))),
             "head_pitch": _rounded(abs(pitch)),
-            "gaze_angle": None,
+            "gaze_angle": _rounded(gaze_angles[face]),
             "eye_closure": _rounded(max(filter(math.isfinite, eyes_shut), default=math.nan)),
             "lip_parting": _rounded(1 - mouth_shut),
         }
@@ -159,12 +161,18 @@ def _sees_covers(landmarks: Landmarks, point_scores: ArrayLike | None) -> bool:
     return point_scores is not None or "eyes_covered" in outputs or "point_scores" in outputs
 
 
-def _close_ups(landmarks: Landmarks, count: int) -> list[list[float]]:
-    """For each face, the probability that each part is shut, and then how far to trust that."""
+def _close_ups(landmarks: Landmarks, count: int) -> tuple[list[list[float]], list[float]]:
+    """What each face's close-ups tell, if it has them.
+
+    First the probability that each part is shut, followed by how far to trust each; and then the
+    angle between the gaze and the lens.
+    """
     if not (count and isinstance(landmarks, Face | Fits) and "eyes_shut" in landmarks.outputs):
-        return [[0.0] * 6] * count
-    columns = [landmarks.outputs[name].reshape(count, -1) for name in _CLOSE_UP_OUTPUTS]
-    return list(np.concatenate(columns, axis=1).tolist())
+        return [[0.0] * 6] * count, [math.nan] * count
+    outputs = landmarks.outputs
+    gazes = (outputs if "gaze" in outputs else mesh_results(landmarks, ["gaze"]))["gaze"]
+    angles = [math.hypot(*gaze) for gaze in gazes.reshape(count, 2).tolist()]
+    return side_by_side(outputs, _CLOSE_UP_OUTPUTS, count).tolist(), angles
 
 
 def _closures(openings: list[float], close_ups: list[float]) -> list[float]:
