@@ -131,6 +131,7 @@ def test_a_face_tells_more_than_its_points():
         (lambda _: {"eyes_shut": np.float32([0, 1])}, {"eyes_shut", "mouth_open"}),
         (lambda _: {"mouth_shut": np.float32(1)}, set()),
         (lambda _: {"mouth_covered": np.float32(1)}, {"mouth_covered"}),
+        (lambda _: {"mouth_covered": np.float32(0.3)}, {"mouth_covered", "mouth_open"}),
     ],
 )
 def test_the_close_ups_judge_the_eyes_and_the_mouth(changed, problems):

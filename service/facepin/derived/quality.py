@@ -60,7 +60,10 @@ USUAL_BRIGHTNESS = 0.67
 _MOST_BLUR = 0.02  # The blur at the least sharpness, as a standard deviation in eye distances.
 # Without close-ups, each eye and the mouth goes from surely shut to surely open between these.
 _OPENING_RANGES = (0.14, 0.24), (0.14, 0.24), (0.0, 0.085)
-_CLOSE_UP_OUTPUTS = "eyes_shut", "mouth_shut", "eye_weight", "mouth_weight"
+_CLOSE_UP_OUTPUTS = "eyes_shut", "mouth_shut", "eye_weight", "mouth_weight", "mouth_covered"
+# Food or a finger before the lips often gets no more than this probability from the close-up, and
+# few bare mouths get as much.
+_MOUTH_COVERED_FROM = 0.2
 
 
 class _Unpacked(NamedTuple):
@@ -135,6 +138,9 @@ def judge_faces(
         left_covered, right_covered, mouth_covered = head["covered"].tolist()
         left_cheek, right_cheek = (features.item(face, at) for at in quality_kernels.CHEEKS)
         *eyes_shut, mouth_shut = _closures(head["openings"].tolist(), close_ups[face])
+        is_mouth_covered = mouth_covered > 0 or (
+            close_ups[face][6] > _MOUTH_COVERED_FROM and math.isfinite(mouth_shut)
+        )
         blur = math.exp(min(log_blur, 0)) / _MOST_BLUR
         result: dict[str, Any] = {
             "eye_distance": _rounded(eye_distance),
@@ -142,7 +148,7 @@ def judge_faces(
             "brightness": _rounded(math.exp(min(log_brightness, 0))),
             "inside": 1.0 if is_inside else _rounded(_share_inside(faces[face], image)),
             "eyes_covered": left_covered + right_covered > 0 if sees_covers else None,
-            "mouth_covered": mouth_covered > 0 if sees_covers else None,
+            "mouth_covered": is_mouth_covered if sees_covers else None,
             "noise": _rounded(math.exp(min(log_noise, math.log(255)))),
             "glare": _rounded(min(max(glare, 0), 1)),
             "side_shadow": _rounded(1 - math.exp(-abs(left_cheek - right_cheek))),
@@ -164,11 +170,11 @@ def _sees_covers(landmarks: Landmarks, point_scores: ArrayLike | None) -> bool:
 def _close_ups(landmarks: Landmarks, count: int) -> tuple[list[list[float]], list[float]]:
     """What each face's close-ups tell, if it has them.
 
-    First the probability that each part is shut, followed by how far to trust each; and then the
-    angle between the gaze and the lens.
+    First the probability that each part is shut, how far to trust each, and the probability that
+    the mouth is covered; and then the angle between the gaze and the lens.
     """
     if not (count and isinstance(landmarks, Face | Fits) and "eyes_shut" in landmarks.outputs):
-        return [[0.0] * 6] * count, [math.nan] * count
+        return [[0.0] * 7] * count, [math.nan] * count
     outputs = landmarks.outputs
     gazes = (outputs if "gaze" in outputs else mesh_results(landmarks, ["gaze"]))["gaze"]
     angles = [math.hypot(*gaze) for gaze in gazes.reshape(count, 2).tolist()]
@@ -181,7 +187,7 @@ def _closures(openings: list[float], close_ups: list[float]) -> list[float]:
     An opening alone cannot tell a narrow eye from a shut one, so it counts only as far as the
     close-up cannot be trusted, as on a very small face.
     """
-    parts = zip(openings, _OPENING_RANGES, close_ups[:3], close_ups[3:], strict=True)
+    parts = zip(openings, _OPENING_RANGES, close_ups[:3], close_ups[3:6], strict=True)
     return [
         weight * shut + (1 - weight) * min(max((high - opening) / (high - low), 0), 1)
         for opening, (low, high), shut, weight in parts
