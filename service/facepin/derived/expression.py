@@ -142,10 +142,15 @@ def add_mesh_results(fits: Fits, image: Pixels, include: Collection[str]) -> Non
             each.outputs = {**each.outputs, **{name: results[name] for name in names}}
 
 
-def mesh_results(face: Face | Fits, names: Collection[str]) -> dict[str, Array]:
-    """The mesh, and the gaze and the blendshapes if they are named, with a row for each face."""
+def mesh_results(
+    face: Face | Fits, names: Collection[str], heads: Array | None = None
+) -> dict[str, Array]:
+    """The mesh, and the gaze and the blendshapes if they are named, with a row for each face.
+
+    A caller that has the records of `fit_heads` already can pass them as `heads`.
+    """
     require_close_ups(face)
-    heads, weights = fit_heads(base_points(face)), bundled_weights()
+    heads, weights = fit_heads(base_points(face)) if heads is None else heads, bundled_weights()
     results = {"mesh": fit_meshes(face, heads, weights)}
     if "gaze" in names or "blendshapes" in names:
         reading = read_meshes(face, heads, results["mesh"], weights)

@@ -128,7 +128,7 @@ def judge_faces(
     """`Quality`'s fields for each face. `heads` is what `fit_heads` makes of the same arguments."""
     faces, heads = as_68_points(landmarks).reshape(-1, 68, 2), heads.reshape(-1)
     features, geometry = describe_pixels(image, faces)
-    close_ups, gaze_angles = _close_ups(landmarks, len(faces))
+    close_ups, gaze_angles = _close_ups(landmarks, heads)
     sees_covers, results = _sees_covers(landmarks, point_scores), []
     for face in range(len(faces)):
         # A batch would be summed in another order, and a face must not depend on its company.
@@ -167,16 +167,17 @@ def _sees_covers(landmarks: Landmarks, point_scores: ArrayLike | None) -> bool:
     return point_scores is not None or "eyes_covered" in outputs or "point_scores" in outputs
 
 
-def _close_ups(landmarks: Landmarks, count: int) -> tuple[list[list[float]], list[float]]:
+def _close_ups(landmarks: Landmarks, heads: Array) -> tuple[list[list[float]], list[float]]:
     """What each face's close-ups tell, if it has them.
 
     First the probability that each part is shut, how far to trust each, and the probability that
     the mouth is covered; and then the angle between the gaze and the lens.
     """
+    count = len(heads)
     if not (count and isinstance(landmarks, Face | Fits) and "eyes_shut" in landmarks.outputs):
         return [[0.0] * 7] * count, [math.nan] * count
     outputs = landmarks.outputs
-    gazes = (outputs if "gaze" in outputs else mesh_results(landmarks, ["gaze"]))["gaze"]
+    gazes = (outputs if "gaze" in outputs else mesh_results(landmarks, ["gaze"], heads))["gaze"]
     angles = [math.hypot(*gaze) for gaze in gazes.reshape(count, 2).tolist()]
     return side_by_side(outputs, _CLOSE_UP_OUTPUTS, count).tolist(), angles
 

@@ -125,7 +125,7 @@ def _tone_curve(random: Generator) -> tuple[Array, Array]:
     return curve, slopes
 
 
-def _grain(image: Floats, random: Generator) -> Array:
+def _grain(image: Array, random: Generator) -> Array:
     """Noise that may be coarser than a pixel, and may grow with the light."""
     field = _noise_fields()[random.choice([0, 0, 0, 1, 2, 3])]
     top, left = random.integers(np.subtract(field.shape, image.shape))
