@@ -1,5 +1,6 @@
 import tracemalloc
 from dataclasses import replace
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -167,15 +168,12 @@ def test_neither_a_quick_pan_nor_a_change_of_light_is_a_cut():
     assert [ids(tracker.update(frame)) for frame in frames] == [[1]] * 6
 
 
-@pytest.mark.parametrize(("left", "score", "faces"), [(264, 0.6, 1), (264, 1.0, 2), (400, 0.6, 2)])
-def test_a_small_doubtful_face_beside_a_large_one_is_taken_for_its_ear(left, score, faces):
-    frame, detector = PHOTO.copy(), Detector()
-    frame[90:154, left : left + 64] = cv2.resize(HEAD, (64, 64), interpolation=cv2.INTER_AREA)
-    found = detector.detect(frame)
-    assert len(found) == 2
-    found.scores[1] = score
-    detector.detect = lambda *_, **__: found
-    assert len(Tracker(aligner(), detector).update(frame)) == faces
+@needs_shared
+def test_hair_is_no_second_person():
+    """As the head turns in these frames, the hair above the ear looks like a small face."""
+    tracker = Tracker(aligner(), Detector(), detect_every=1)
+    frames = islice(Video(SHARED / "data/video/turning.mp4"), 117, 124)
+    assert [ids(tracker.update(frame)) for _, frame in frames] == [[1]] * 7
 
 
 @pytest.mark.parametrize("spacing", [30, 0])

@@ -18,6 +18,7 @@ from facepin_trainer.bundled.detector.regions import REGION, labelled_faces, sto
 from facepin_trainer.bundled.detector.sources import sitter_matte
 from facepin_trainer.cli import main
 from sample_face import PHOTO, aligner, landmarks
+from support import ROOT
 
 GREY = cv2.cvtColor(PHOTO, cv2.COLOR_RGB2GRAY)
 FACE = labelled_faces(np.zeros(1, int), landmarks()[None] + 0.5)
@@ -139,7 +140,10 @@ def test_the_command_makes_a_detector_and_resumes(command, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["proposer", "refiner"])
-def test_training_starts_from_the_answers_of_the_earlier_detector(name):
+@pytest.mark.parametrize(
+    "file", ["face-detector", ROOT / "tests/service/detection/format-1.facepin"]
+)
+def test_training_starts_from_the_answers_of_the_earlier_detector(name, file):
     torch = pytest.importorskip("torch")
     from facepin_trainer.bundled.detector import networks
     from facepin_trainer.bundled.detector.warm_start import copy_weights
@@ -148,8 +152,9 @@ def test_training_starts_from_the_answers_of_the_earlier_detector(name):
     outputs = two_stage.PROPOSAL_OUTPUTS if name == "proposer" else two_stage.REFINEMENT_OUTPUTS
     sizes = getattr(networks, f"_{name.upper()}")
     network = networks.make_network(sizes, outputs, 0, standardise=name == "refiner")
-    copy_weights(BUNDLED.networks[name], network, torch.tensor(pictures))
-    found, expected = network.eval()(torch.tensor(pictures)), getattr(BUNDLED, name).scan(pictures)
+    start = Detector(file).search
+    copy_weights(start.networks[name], network, torch.tensor(pictures))
+    found, expected = network.eval()(torch.tensor(pictures)), getattr(start, name).scan(pictures)
     for output in expected.dtype.names:
         wanted = expected[output].reshape(*expected.shape, -1)
         got = found[output].detach().numpy().reshape(*expected.shape, -1)[..., : wanted.shape[-1]]

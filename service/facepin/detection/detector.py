@@ -30,7 +30,7 @@ DEFAULT_DETECTOR = "face-detector"
 BUNDLED_FILE = Path(__file__).with_name(f"{DEFAULT_DETECTOR}{SUFFIX}")
 
 _MAX_ENLARGEMENT = 2
-_NEAR_MISS = 0.6  # A near miss scores at least this share of the threshold.
+_NEAR_MISS = 0.75  # A near miss scores at least this share of the threshold.
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 

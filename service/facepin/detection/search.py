@@ -39,7 +39,7 @@ class DetectorBackend(Protocol):
     seconds_per_pixel: float
 
     def default_scale(self, width: int, height: int) -> float:
-        """The factor, at most 1, by which a photo is resized if the caller gives no `min_size`."""
+        """The factor by which a photo is resized if the caller gives no `min_size`."""
 
     def working_bytes(self, width: int, height: int) -> int:
         """The peak memory of `find` for a picture of this size, not counting the picture."""

@@ -44,6 +44,7 @@ REFINEMENT_OUTPUTS = (
 )
 
 LEAST_PADDED_SIDE = 3 * CELL
+THUMBNAIL_PIXELS = 192**2  # A photo this small is doubled, which finds tiny faces at little cost.
 _LEAST_SIDE = 12  # A thinner picture cannot show half of the smallest face, and is not searched.
 _TILE = 96 * CELL  # Levels are scanned in squares, to bound the memory and the time to cancel.
 _TILE_MARGIN = 3 * CELL  # This is how far from its centre a cell's prediction can see.
@@ -51,6 +52,10 @@ _BYTES_PER_TILE_PIXEL = 8  # The tile, its feature maps and its predictions.
 _LARGE_SIDE = 64  # A face of this side is larger than any that the finest level can add.
 _BATCH = 256
 SAME_PROPOSAL_OVERLAP = 0.55
+MIRROR_WIDENING = 1.2  # The last look sees this many times as far as the others.
+# The refiner has learnt from nearly black faces, and so never quite rules out a blank crop.
+CROP_MIDDLE, LEAST_CONTRAST, BLANK_LOGIT = slice(16, 32), 2.0, -30.0
+CLEAR_LOGIT = 4.5  # A face that the second look gives this much needs no last look.
 UPRIGHT_COSINE = 0.5  # A face counts as sideways when it is rolled by more than 60 degrees.
 _LEVELS = types.Array(types.uint8, 2, "C", readonly=True)
 _f32 = np.float32
@@ -69,11 +74,15 @@ class DetectorHeader(FileHeader):
     sideways_penalty: float = 0.0
     """Is taken from the logits of faces that lie sideways or upside down, since those are rare."""
     least_screened: float = 0.0
-    """The screening network's logit that a proposal needs to be refined."""
+    """The sum of its own and the screening network's logits that a proposal needs to be refined."""
     least_first_look: float
     """The logit that it then needs to be refined a second time."""
     calibration: tuple[float, float, float]
     """The score's weights for the logits of the two refinements, and its intercept."""
+    screening_weight: float = 0.0
+    """The score's weight for the sum that `least_screened` applies to."""
+    mirror_weight: float = 0.0
+    """The score's weight for a last look, at a wider crop's mirror image, whose errors differ."""
     networks: dict[str, NetworkEntry] = Field(default={})
 
     @classmethod
@@ -151,7 +160,7 @@ class TwoStage:
         write_container(self.header.model_copy(update={"networks": entries}), arrays, path)
 
     def default_scale(self, width: int, height: int) -> float:
-        return 1.0
+        return 2.0 if width * height <= THUMBNAIL_PIXELS else 1.0
 
     def working_bytes(self, width: int, height: int) -> int:
         tile = (min(side, _TILE + 2 * _TILE_MARGIN) + LEAST_PADDED_SIDE for side in (width, height))
@@ -184,16 +193,26 @@ class TwoStage:
         leeway = 1.3 * max(math.log(DEFAULT_THRESHOLD / threshold), 0)
         frames, logits = self.propose(levels, self.header.least_proposal - leeway, check, finest)
         if self.screener:
-            frames, logits = self.screen(levels, frames, check)
-            is_likely = logits >= self.header.least_screened - leeway
+            frames, screened = self.screen(levels, frames, check)
+            logits = logits + screened
+            is_likely = logits >= self.header.least_screened - 1.5 * leeway
             frames, logits = frames[is_likely], logits[is_likely]
-        first = self.refine(levels, frames[distinct(frames, logits)], check)
+        # Only the refiner can tell which way up a face is, so each way keeps its best frame.
+        best = distinct(frames, logits, by_roll=True)
+        first = self.refine(levels, frames[best], check)
         kept = np.flatnonzero(first.logits >= self.header.least_first_look - leeway)
         kept = kept[distinct(first.frames[kept], first.logits[kept])]
         second = self.refine(levels, first.frames[kept], check)
 
         first_weight, second_weight, intercept = self.header.calibration
-        logits = first_weight * first.logits[kept] + second_weight * second.logits + intercept
+        logits = self.header.screening_weight * logits[best[kept]] + intercept
+        logits += first_weight * first.logits[kept] + second_weight * second.logits
+        if self.header.mirror_weight:
+            mirrored, is_doubtful = second.logits.copy(), second.logits < CLEAR_LOGIT
+            wider = second.frames[is_doubtful] * np.array([1, MIRROR_WIDENING], _f32)
+            found = _run_on_crops(self.refiner, CROP_SIZE, levels, wider, check, last_look=True)
+            mirrored[is_doubtful] = self._penalised(found["logit"], wider)
+            logits += self.header.mirror_weight * mirrored
         scores = sigmoid(logits)
         # The upright box about an ellipse that is turned with the face.
         centres, axes = second.frames.T
@@ -280,13 +299,23 @@ def _likely_frames(cells: Floats, turns: int, tile: Any, scale: int, priors: Any
 
 
 def _run_on_crops(
-    session: NetworkSession, size: int, levels: list[Pixels], frames: Array, check: Check
+    session: NetworkSession,
+    size: int,
+    levels: list[Pixels],
+    frames: Array,
+    check: Check,
+    last_look: bool = False,
 ) -> Array:
+    """A `last_look` mirrors each crop, and rules out those that are blank."""
     found = np.empty(len(frames), session.network.record)
     for start in range(0, len(frames), _BATCH):
         check()
         batch = slice(start, start + _BATCH)
-        found[batch] = session.scan(cut_crops(levels, frames[batch], size))[:, 0, 0]
+        crops = cut_crops(levels, frames[batch], size)
+        found[batch] = session.scan(crops[..., ::-1].copy() if last_look else crops)[:, 0, 0]
+        if last_look:
+            is_blank = np.ptp(crops[:, CROP_MIDDLE, CROP_MIDDLE], axis=(1, 2)) < LEAST_CONTRAST
+            found["logit"][batch][is_blank] = BLANK_LOGIT
     return found
 
 
@@ -341,11 +370,16 @@ def _cut_from_level(level: Pixels, index: int, levels: int, frames: Floats, crop
                     pixels[column] = _interpolated(level, start + step * column, False)
 
 
-def distinct(frames: Array, logits: Floats) -> Array:
-    """Indices of the best frame at each place, best first."""
+def distinct(frames: Array, logits: Floats, by_roll: bool = False) -> Array:
+    """Indices of the best frame at each place, or at each place and quarter turn, best first."""
     if len(frames) < 2:
         return np.arange(len(frames))
-    return best_of_overlapping(squares(frames), logits, SAME_PROPOSAL_OVERLAP)
+    boxes = squares(frames)
+    if by_roll:
+        # Each quarter turn's boxes are moved well away from those of the others.
+        quarters = (frames[:, 1:] / QUARTER_TURNS).real.argmax(axis=1)
+        boxes = boxes + quarters[:, None] * np.ptp(boxes)
+    return best_of_overlapping(boxes, logits, SAME_PROPOSAL_OVERLAP)
 
 
 def squares(frames: Array) -> Floats:

@@ -17,7 +17,6 @@ from facepin.geometry import (
     box_around,
     checked_image,
     overlapping_pairs,
-    touching_pairs,
 )
 from facepin.pipeline.locator import FittedFaces, LazyImage, Locator
 from facepin.pipeline.options import TrackOptions
@@ -30,10 +29,6 @@ from facepin.tracking.smoother import Smoother, kernels
 _SAME_FACE_OVERLAP = 0.3  # A new fit that overlaps a track this much shows the same person.
 _REMEMBERED_FRAMES = 30  # For so many frames, a lost face can return and keep its id.
 _DOUBTFUL_SCORE = 0.5  # A whole-image model searches again if its track scores less.
-# Detectors can mistake an ear for a small face. A detection may be an ear if it is under half the
-# size of another face, and their centres are less than 0.9 of that face's size apart.
-_MAX_EAR_SIZE, _MAX_EAR_DISTANCE = 0.5, 0.9
-_SURE_FACE_SCORE = 0.8  # A face whose detection score times fit score reaches this is never an ear.
 
 
 @dataclass(slots=True, eq=False)
@@ -201,7 +196,7 @@ class Tracks:
         lost += _without(followed, tracks)
 
         starts = np.delete(starts, new[stays[old] & (overlap >= _SAME_FACE_OVERLAP)])
-        starts = starts[self._may_start(found, fits.boxes)[starts]]
+        starts = starts[self._may_start(found)[starts]]
         if wanted := 1 if self._has_one_object else self._options.max_faces:
             starts = starts[: wanted - len(tracks)]
         if (limit := self._locator.max_boxes) and len(tracks) + len(starts) > limit:
@@ -212,7 +207,7 @@ class Tracks:
             rows.append(len(followed) + face)
         return tracks, fits.join(fresh).take(rows)
 
-    def _may_start(self, found: FittedFaces, followed: Array) -> Array:
+    def _may_start(self, found: FittedFaces) -> Array:
         """For each face in `found`, whether it is certain enough to start a track."""
         if found.detection_scores is None:
             return np.ones(len(found.fits.boxes), bool)
@@ -220,11 +215,7 @@ class Tracks:
         if found.fits.scores is not None:
             scores, minimum = scores * found.fits.scores, self._options.min_score
         # Starting a track needs a higher score than keeping one, as hair can pass for a face.
-        may_start = scores >= min(2 * minimum, (1 + minimum) / 2)
-        if (scores < _SURE_FACE_SCORE).any():
-            ears = _possible_ears(found.fits.boxes, np.concatenate([found.fits.boxes, followed]))
-            may_start[ears] &= scores[ears] >= _SURE_FACE_SCORE
-        return np.asarray(may_start)
+        return np.asarray(scores >= min(2 * minimum, (1 + minimum) / 2))
 
     def _ids_at(self, boxes: Array, lost: list[_Track]) -> list[int]:
         """For each box, the id of the face that was lost there, or else a new id.
@@ -251,17 +242,3 @@ class Tracks:
 def _without(tracks: list[_Track], unwanted: Iterable[_Track]) -> list[_Track]:
     unwanted = set(unwanted)
     return [track for track in tracks if track not in unwanted]
-
-
-def _possible_ears(boxes: Array, faces: Array) -> Array:
-    """The indices of the `boxes` that are much smaller than one of `faces`, and right beside it."""
-    (centres, sizes), (face_centres, face_sizes) = map(_centres_and_sizes, (boxes, faces))
-    reach = _MAX_EAR_DISTANCE * face_sizes[:, None]
-    surroundings = np.hstack([face_centres - reach, face_centres + reach])
-    ear, face = touching_pairs(np.tile(centres, 2), surroundings)
-    is_near = np.linalg.norm(centres[ear] - face_centres[face], axis=1) < reach[face, 0]
-    return np.asarray(ear[is_near & (sizes[ear] < _MAX_EAR_SIZE * face_sizes[face])])
-
-
-def _centres_and_sizes(boxes: Array) -> tuple[Array, Array]:
-    return (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).max(axis=1)

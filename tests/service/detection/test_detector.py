@@ -193,7 +193,7 @@ def test_cards_state_the_terms(detector):
     assert len(bytes.fromhex(detector.checksum)) == 32
 
 
-@pytest.mark.parametrize("degrees", [-45, -20, 0, 30, 45])
+@pytest.mark.parametrize("degrees", [-135, -90, -45, -20, 0, 30, 65, 110, 180])
 def test_rolled_faces_are_found_with_their_points(bundled, degrees):
     photo, matrix = turned_and_scaled(degrees)
     found = bundled.detect(photo)
@@ -209,6 +209,17 @@ def test_faces_are_found_from_24_pixels_up_wherever_they_lie(bundled, height):
     found = bundled.detect(sheet)
     assert (faces_around(centres, found.boxes) == 1).all()
     assert np.median(found.boxes[:, 3] - found.boxes[:, 1]) == pytest.approx(height, rel=0.15)
+
+
+def test_a_thumbnail_gives_faces_that_are_too_small_for_a_larger_photo(bundled):
+    sheet, centres = collage((100, 100), [(10, 10, 22), (60, 55, 22)])
+    assert faces_around(centres, bundled.detect(sheet).boxes).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("grey", [0, 60, 255])
+def test_a_blank_picture_has_no_face_even_at_a_low_threshold(bundled, grey):
+    for shape in (100, 100), (480, 640):
+        assert not bundled.detect(np.full(shape, grey, np.uint8), threshold=0.15)
 
 
 def test_dim_and_masked_faces_are_found(bundled):
@@ -256,6 +267,11 @@ def test_the_estimate_of_memory_is_enough_and_in_proportion(bundled, shape):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < bundled.working_bytes(shape[1], shape[0]) < 15 * image.size
+
+
+def test_a_detector_of_format_1_still_finds_the_face():
+    (points,) = Detector(Path(__file__).with_name("format-1.facepin")).detect(PHOTO).five_points
+    assert np.linalg.norm(points - five_points(landmarks()), axis=1).max() < 5
 
 
 def test_the_bundled_file_is_small_and_checked(tmp_path):

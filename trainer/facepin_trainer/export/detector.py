@@ -44,21 +44,31 @@ def detector_graph(detector: Detector) -> ModelProto:
     if not isinstance(search, TwoStage):
         raise ModelError(f"{detector.name} is YuNet, which is an ONNX file already")
     image, header = graph.input("image", IMAGE), search.header
-    pyramid, frames, logits = _propose(graph, search, image)
+    is_thumbnail = graph.Size(image) <= two_stage.THUMBNAIL_PIXELS
+    (picture,) = graph.branch(is_thumbnail, lambda: [_doubled(graph, image)], lambda: [image])
+    pyramid, frames, logits = _propose(graph, search, picture)
     if search.screener:
-        frames, logits = _screen(graph, search, pyramid, frames)
+        frames, screened = _screen(graph, search, pyramid, frames)
+        logits += screened
         kept = _where(logits >= header.least_screened)
         frames, logits = frames[kept], logits[kept]
-    first = _refine(graph, search, pyramid, frames[_distinct(graph, frames, logits)])
+    best = _distinct(graph, frames, logits, by_roll=True)
+    first = _refine(graph, search, pyramid, frames[best])
     kept = _where(first.logits >= header.least_first_look)
     kept = kept[_distinct(graph, first.frames[kept], first.logits[kept])]
     second = _refine(graph, search, pyramid, first.frames[kept])
 
     first_weight, second_weight, intercept = header.calibration
-    logits = first.logits[kept] * first_weight + second.logits * second_weight + intercept
+    logits = logits[best[kept]] * header.screening_weight + intercept
+    logits += first.logits[kept] * first_weight + second.logits * second_weight
+    if header.mirror_weight:
+        mirrored = _mirror_logits(graph, search, pyramid, second.frames)
+        mirrored = graph.Where(second.logits < two_stage.CLEAR_LOGIT, mirrored, second.logits)
+        logits += mirrored * header.mirror_weight
     scores = graph.Sigmoid(logits)
     # The upright box about an ellipse that is turned with the face.
-    across, down, centres = _columns(second.frames, 3)
+    to_image = graph.Where(is_thumbnail, 0.5, 1.0)
+    across, down, centres = _columns(second.frames * to_image, 3)
     half = _hypot(across * second.widths, down) * 0.5
     centres -= 0.5
     boxes = graph.Concat(centres - half, centres + half, axis=1)
@@ -75,9 +85,14 @@ def detector_graph(detector: Detector) -> ModelProto:
         {
             "boxes": (boxes[kept], (FLOAT, ["faces", 4])),
             "scores": (scores[kept], (FLOAT, ["faces"])),
-            "five_points": (second.points[kept] - 0.5, (FLOAT, ["faces", 5, 2])),
+            "five_points": (second.points[kept] * to_image - 0.5, (FLOAT, ["faces", 5, 2])),
         },
     )
+
+
+def _doubled(graph: Graph, image: Tensor) -> Tensor:
+    greys = graph.Resize(image.to(FLOAT), None, [2.0, 2.0], mode="linear")
+    return (greys + 0.5).to(UINT8)
 
 
 def _propose(graph: Graph, search: TwoStage, image: Tensor) -> tuple[_Pyramid, Tensor, Tensor]:
@@ -171,6 +186,23 @@ def _refine(graph: Graph, search: TwoStage, pyramid: _Pyramid, frames: Tensor) -
     return _Refinement(*graph.map(refine, frames, rows=[(), (2, 3), (1,), (5, 2)]))
 
 
+def _mirror_logits(graph: Graph, search: TwoStage, pyramid: _Pyramid, frames: Tensor) -> Tensor:
+    network, widening = search.refiner.network, two_stage.MIRROR_WIDENING
+    places = np.arange(CROP_SIZE**2).reshape(CROP_SIZE, CROP_SIZE)
+    in_middle = places[two_stage.CROP_MIDDLE, two_stage.CROP_MIDDLE]
+
+    def look(frame: Tensor) -> list[Tensor]:
+        crop = _crop(graph, pyramid, frame * [-widening, widening, 1.0], CROP_SIZE)
+        row = graph.call(graph_of(network), crop).reshape(-1)
+        middle = crop.reshape(-1)[in_middle].to(FLOAT)
+        contrast = graph.ReduceMax(middle, keepdims=0) - graph.ReduceMin(middle, keepdims=0)
+        is_blank = contrast < two_stage.LEAST_CONTRAST
+        logit = graph.Where(is_blank, two_stage.BLANK_LOGIT, row[network.columns["logit"]])
+        return [_penalised(graph, search, logit, frame)]
+
+    return graph.map(look, frames, rows=[()])[0]
+
+
 def _penalised(graph: Graph, search: TwoStage, logit: Tensor, frame: Tensor) -> Tensor:
     is_sideways = frame[0][0] < graph.Sqrt(squared_side(frame)) * two_stage.UPRIGHT_COSINE
     return logit - is_sideways.to(FLOAT) * search.header.sideways_penalty
@@ -209,10 +241,15 @@ def _moved(graph: Graph, frame: Tensor, move: Tensor) -> Tensor:
     return moved(frame, graph.Concat(turn * graph.Exp(log_scale), shift, axis=1))
 
 
-def _distinct(graph: Graph, frames: Tensor, logits: Tensor) -> Tensor:
+def _distinct(graph: Graph, frames: Tensor, logits: Tensor, by_roll: bool = False) -> Tensor:
     across, down, centres = _columns(frames, 3)
     half = _hypot(across, down) * 0.5
     squares = graph.Concat(centres - half, centres + half, axis=1)
+    if by_roll:
+        cosines = graph.Concat(across, across * -1.0, axis=1)
+        quarters = graph.ArgMax(cosines, axis=1, keepdims=1).to(FLOAT)
+        edges = graph.Concat(squares.reshape(-1), [0.0], axis=0)
+        squares += quarters * (graph.ReduceMax(edges) - graph.ReduceMin(edges))
     return _best_of_overlapping(graph, squares, logits, two_stage.SAME_PROPOSAL_OVERLAP)
 
 

@@ -29,4 +29,6 @@ class DetectorSettings(_Strict):
     sideways_penalty: float = 1.5
     least_screened: float = -2.5
     least_first_look: float = -2.5
+    screening_weight: float = 0
+    mirror_weight: float = 0
     calibration: tuple[float, float, float] = (0.4, 0.6, 0)
