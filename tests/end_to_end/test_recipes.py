@@ -121,7 +121,7 @@ def test_a_yawn_is_a_jaw_that_stays_wide_open(capsys):
     recipe = runpy.run_path("examples/recipes/monitor_driver.py")
     ajar = read_image(ROOT / "tests/end_to_end/rendered_faces/02.jpg").pixels
     top, bottom = find_faces(ajar)[0].landmarks[[62, 66], 1].round().astype(int)
-    wide = np.vstack([ajar[:top], ajar[top:bottom].repeat(3, axis=0), ajar[bottom:]])
+    wide = np.vstack([ajar[:top], ajar[top:bottom].repeat(2, axis=0), ajar[bottom:]])
     states = [recipe["states_of"](find_faces(image)[0]) for image in (ajar, wide)]
     recipe["report"]([(time / 2, states[int(at)]) for time, at in enumerate("0110111110")])
     assert capsys.readouterr().out == "Blinks: 0\nYawning from 2.0 to 4.0 s\n"

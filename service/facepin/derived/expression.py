@@ -20,6 +20,7 @@ from facepin.derived.mesh import (
     fit_meshes,
     require_close_ups,
     side_by_side,
+    with_outputs,
 )
 from facepin.derived.points import split_columns
 from facepin.derived.pose import fit_heads
@@ -136,10 +137,10 @@ def add_mesh_results(fits: Fits, image: Pixels, include: Collection[str]) -> Non
     if names := [name for name in MESH_RESULTS if name in include]:
         results = mesh_results(fits, names)
         if "transform" in names:
-            meshed = Fits(fits.boxes, fits.landmarks, None, {**fits.outputs, **results})
+            meshed = Fits(fits.boxes, fits.landmarks, None, with_outputs(fits.outputs, results))
             results["transform"] = face_transform(meshed, image)
         for each in filter(None, (fits, fits.base)):
-            each.outputs = {**each.outputs, **{name: results[name] for name in names}}
+            each.outputs = with_outputs(each.outputs, {name: results[name] for name in names})
 
 
 def mesh_results(

@@ -5,10 +5,11 @@ and lips. The triangles, texture coordinates and canonical face are MediaPipe's,
 LLC, under the Apache License 2.0.
 """
 
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import safetensors.numpy
@@ -79,7 +80,7 @@ def face_transform(face: Face | Fits, image: Pixels) -> Floats:
 def require_close_ups(face: Face | Fits) -> None:
     if not isinstance(face, Face | Fits):
         raise OptionError(f"a Face is needed, as from find_faces, not a {type(face).__name__}")
-    if not all(name in face.outputs for name in CLOSE_UP_OUTPUTS):
+    if "irises" not in face.outputs:
         raise MissingPointsError(
             "this needs a face from a model with close-up networks, such as face68-open or face68"
         )
@@ -103,6 +104,11 @@ def fit_meshes(face: Face | Fits, heads: Array, weights: Weights) -> Floats:
         scratch = np.empty(4096, np.float32)
         mesh_kernels.fit_meshes(points, yaws, close_ups, trust, *layers, scratch, meshes)
     return meshes
+
+
+def with_outputs(outputs: Mapping[str, Array], more: dict[str, Array]) -> Mapping[str, Array]:
+    """`outputs` and `more` together. A copy would unpack every close-up output, which is slow."""
+    return ChainMap(more, cast("dict[str, Array]", outputs))
 
 
 def mesh_rows(meshes: Array) -> Floats:

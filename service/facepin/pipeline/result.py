@@ -67,7 +67,7 @@ class Include:
     reads: tuple[str, ...] = ()
     """The model's outputs that `compute` uses, if the model has them."""
     needs: tuple[str, ...] = ()
-    """The outputs without which a model cannot give the field."""
+    """The close-up outputs, which come unasked, without which a model cannot give the field."""
     pixels: bool = False
     """Whether it reads the pixels, grey or RGB. Otherwise parts of them may be left undecoded."""
     result_bytes: int = 3000
@@ -133,6 +133,13 @@ def _from_mesh(name: str, write: Callable[[Array], Column], result_bytes: int = 
         needs=CLOSE_UP_OUTPUTS,
         result_bytes=result_bytes,
     )
+
+
+def _blendshapes(weights: Array) -> Column:
+    rows = (np.rint(weights * 1000).astype(float) / 1000).tolist()
+    return [
+        dict(zip(BLENDSHAPES, [None if isnan(v) else v for v in row], strict=True)) for row in rows
+    ]
 
 
 def _gaze(angles: Array) -> Column:
@@ -231,7 +238,7 @@ class FaceResult(_Fit, total=False):
     blendshapes: Annotated[
         dict[str, float | None],
         written_as(cast(Any, TypedDict)("Blendshapes", dict.fromkeys(BLENDSHAPES, float | None))),
-        _from_mesh("blendshapes", lambda weights: _records(BLENDSHAPES, weights, 3), 10_000),
+        _from_mesh("blendshapes", _blendshapes, 10_000),
         Columns(*BLENDSHAPES),
     ]
     """ARKit's 52, each from 0 to 1, or null if it cannot be measured. Left is the person's own."""
@@ -338,13 +345,11 @@ def outputs_for(aligner: Aligner, include: Collection[str]) -> set[str]:
     if "eyes_covered" in aligner.output_names:  # The close-ups tell what is covered, at no cost.
         read -= {"point_scores"}
     for name in include:
-        if needs := INCLUDES[name].needs:
-            if not aligner.output_names.issuperset(needs):
-                raise MissingPointsError(
-                    f"include={name} needs a model with close-up networks, such as face68-open or "
-                    f"face68, and model '{aligner.name}' has none"
-                )
-            read = read.union(needs)
+        if not aligner.output_names.issuperset(INCLUDES[name].needs):
+            raise MissingPointsError(
+                f"include={name} needs a model with close-up networks, such as face68-open or "
+                f"face68, and model '{aligner.name}' has none"
+            )
     return {name for name in include if not INCLUDES[name].compute}.union(read)
 
 

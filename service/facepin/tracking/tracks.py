@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from facepin.aligner import Fits
-from facepin.derived.mesh import CLOSE_UP_POINTS
+from facepin.derived.mesh import CLOSE_UP_POINTS, with_outputs
 from facepin.detection.suppression import best_of_overlapping
 from facepin.errors import OptionError
 from facepin.geometry import (
@@ -20,7 +20,7 @@ from facepin.geometry import (
 )
 from facepin.pipeline.locator import FittedFaces, LazyImage, Locator
 from facepin.pipeline.options import TrackOptions
-from facepin.pipeline.result import outputs_for
+from facepin.pipeline.result import INCLUDES
 from facepin.pipeline.settling import SAME_FIT_OVERLAP
 from facepin.tracking.cuts import SceneCutDetector
 from facepin.tracking.smoother import Smoother, kernels
@@ -52,7 +52,8 @@ class Tracks:
         self._has_one_object = locator.aligner.card.whole_image
         self._last_id, self._cuts = 0, SceneCutDetector()
         # Only the further points that were asked for are smoothed, so the rest cost nothing.
-        asked = outputs_for(locator.aligner, options.include) if options.smooth else ()
+        include = options.include if options.smooth else ()
+        asked = {need for name in include for need in (name, *INCLUDES[name].needs)}
         self._details = tuple(name for name in (*CLOSE_UP_POINTS, "pupils") if name in asked)
         self._in_view: list[_Track] = []
         self._lost: list[_Track] = []
@@ -150,7 +151,7 @@ class Tracks:
             end = start + array[0].size // 2
             views.append(details[:, start:end].reshape(array.shape))
             start = end
-        fits.outputs = {**fits.outputs, **dict(zip(self._details, views, strict=False))}
+        fits.outputs = with_outputs(fits.outputs, dict(zip(self._details, views, strict=False)))
         if fits.base:
             fits.base.landmarks = views[-1]
         return details
