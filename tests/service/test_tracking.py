@@ -171,9 +171,11 @@ def test_neither_a_quick_pan_nor_a_change_of_light_is_a_cut():
 @needs_shared
 def test_hair_is_no_second_person():
     """As the head turns in these frames, the hair above the ear looks like a small face."""
-    tracker = Tracker(aligner(), Detector(), detect_every=1)
+    detector = Detector()
+    tracker = Tracker(aligner(), detector, detect_every=1)
     frames = islice(Video(SHARED / "data/video/turning.mp4"), 117, 124)
-    assert [ids(tracker.update(frame)) for _, frame in frames] == [[1]] * 7
+    for _, frame in frames:
+        assert (ids(tracker.update(frame)), len(detector.detect(frame))) == ([1], 1)
 
 
 @pytest.mark.parametrize("spacing", [30, 0])

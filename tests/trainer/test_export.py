@@ -174,6 +174,14 @@ def detector():
     return session_of(Detector())
 
 
+def beside():
+    picture = GREY.copy()
+    picture[90:146, 280:336] = cv2.resize(
+        GREY[40:200, 144:304], (56, 56), None, 0, 0, cv2.INTER_AREA
+    )
+    return picture
+
+
 def crowd():
     picture = np.full((401, 703), 90, np.uint8)
     for left, side in [(0, 400), (400, 200), (520, 180)]:
@@ -190,12 +198,13 @@ def crowd():
         (crowd(), 3),
         (cv2.cvtColor(turned_and_scaled(25, 0.8)[0][60:260, 60:260], cv2.COLOR_RGB2GRAY), 1),
         (np.rot90(GREY[:300], 2).copy(), 1),
+        (beside(), 2),
         (GREY[60:190, 190:300], 1),
         (cv2.resize(GREY, (2048, 2048)), 1),
         (np.zeros((120, 160), np.uint8), 0),
         (np.zeros((1, 1), np.uint8), 0),
     ],
-    ids=["sample", "crowd", "tilted", "upside down", "cut", "large", "blank", "dot"],
+    ids=["sample", "crowd", "tilted", "upside down", "beside", "cut", "large", "blank", "dot"],
 )
 def test_the_detector_finds_the_same_faces(image, faces):
     boxes, scores, points = detector().run(["boxes", "scores", "five_points"], {"image": image})

@@ -17,7 +17,7 @@ from facepin.detection.search import (
     rescale,
     to_grey,
 )
-from facepin.detection.suppression import encloses_better, one_per_face
+from facepin.detection.suppression import doubt_parts_of_heads, encloses_better, one_per_face
 from facepin.detection.two_stage import TwoStage
 from facepin.detection.yunet import YuNet, fetch_yunet
 from facepin.errors import ModelError, OptionError
@@ -119,7 +119,8 @@ class Detector:
             for turns in range(4 if rotations else 1)
         ]
         points, scores = (np.concatenate(part) for part in zip(*found, strict=True))
-        is_kept = scores >= threshold * (_NEAR_MISS if doubtful else 1)
+        least = threshold * (_NEAR_MISS if doubtful else 1)
+        is_kept = scores >= least
         points, scores = points[is_kept], scores[is_kept]
 
         if self.search.suppresses_enclosing_boxes:
@@ -129,9 +130,11 @@ class Detector:
         # Go back to the original image's pixels, whose origin is the centre of the first pixel.
         to_original = np.array([width / picture.shape[1], height / picture.shape[0]], np.float32)
         points, scores = points[kept] * to_original - 0.5, scores[kept]
+        if self.search.suppresses_enclosing_boxes and len(scores) > 1:
+            scores = doubt_parts_of_heads(points[:, :2].reshape(-1, 4), scores)
         sizes = points[:, 1] - points[:, 0]
         centres = points[:, 0] + sizes / 2
-        wanted = ((centres >= -0.5) & (centres < (width, height))).all(axis=1)
+        wanted = ((centres >= -0.5) & (centres < (width, height))).all(axis=1) & (scores >= least)
         if min_size:
             wanted &= sizes.max(axis=1) >= min_size
         order = np.argsort(-sizes[:, 0] * sizes[:, 1], kind="stable")

@@ -34,7 +34,7 @@ class DetectorBackend(Protocol):
     smallest_face: float  # The size of the smallest face that it finds reliably.
     largest_face: float  # In a face larger than this, it may mistake a part for another face.
     suppresses_enclosing_boxes: (
-        bool  # Set if it can mistake a head and its surroundings for a face.
+        bool  # Set if it can mistake a head's surroundings, or its parts, for a face.
     )
     seconds_per_pixel: float
 

@@ -3,10 +3,14 @@
 import cv2
 import numpy as np
 
+from facepin.detection.search import SURE_SCORE
 from facepin.geometry import Array, overlapping_pairs, touching_pairs
 
 SAME_FACE_OVERLAP = 0.3  # Boxes with a larger intersection over union (IoU) show the same face.
 MUCH_LARGER = 1.5  # The ratio of sides above which one box counts as much larger than another.
+# A box may be a part of a head if it is this small and this near, in sizes of that head's face.
+# Its odds of being a face are then multiplied by the last number, which a clear face survives.
+PART_SIZE, PART_DISTANCE, PART_ODDS = 0.4, 0.85, 0.015
 _MOST_FOR_OPENCV = 512  # OpenCV's suppression takes quadratic time, so it gets only so many boxes.
 
 
@@ -52,6 +56,22 @@ def encloses_better(boxes: Array, scores: Array) -> Array:
         is_much_smaller = MUCH_LARGER * sizes[inner] < sizes[outer]
         encloses[outer[is_much_smaller & (scores[inner] > scores[outer])]] = True
     return encloses
+
+
+def doubt_parts_of_heads(boxes: Array, scores: Array) -> Array:
+    """Lowers the scores of boxes that may be the hair or an ear of a much larger, sure face."""
+    sizes = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    heads = np.flatnonzero((scores >= SURE_SCORE) & (PART_SIZE * sizes > sizes.min(initial=np.inf)))
+    if not len(heads):
+        return scores
+    centres, reach = (boxes[:, :2] + boxes[:, 2:]) / 2, PART_DISTANCE * sizes[heads, None]
+    around = np.hstack([centres[heads] - reach, centres[heads] + reach])
+    part, head = touching_pairs(np.tile(centres, 2), around)
+    is_near = np.linalg.norm(centres[part] - centres[heads[head]], axis=1) < reach[head, 0]
+    part = part[is_near & (sizes[part] < PART_SIZE * sizes[heads[head]])]
+    lowered = scores.copy()
+    lowered[part] = PART_ODDS * scores[part] / (PART_ODDS * scores[part] + 1 - scores[part])
+    return lowered
 
 
 def _nested_pairs(boxes: Array, least_size: float) -> tuple[Array, Array, Array]:

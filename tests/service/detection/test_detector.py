@@ -222,6 +222,15 @@ def test_a_blank_picture_has_no_face_even_at_a_low_threshold(bundled, grey):
         assert not bundled.detect(np.full(shape, grey, np.uint8), threshold=0.15)
 
 
+def test_a_small_face_beside_a_large_one_is_doubted_but_found_if_clear(bundled):
+    scores = []
+    for left in 280, 420:
+        photo = PHOTO.copy()
+        photo[90:146, left : left + 56] = cv2.resize(HEAD, (56, 56), interpolation=cv2.INTER_AREA)
+        scores.append(bundled.detect(photo).scores[1])
+    assert scores[0] < 0.98 < scores[1]
+
+
 def test_dim_and_masked_faces_are_found(bundled):
     masked = PHOTO.copy()
     cv2.fillPoly(masked, [landmarks()[[*range(2, 15), 29]].astype(np.int32)], (170, 200, 230))

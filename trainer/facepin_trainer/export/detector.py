@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from onnx import ModelProto
 
-from facepin.detection import DEFAULT_THRESHOLD, Detector, two_stage
+from facepin.detection import DEFAULT_THRESHOLD, Detector, suppression, two_stage
+from facepin.detection.search import SURE_SCORE
 from facepin.detection.suppression import MUCH_LARGER, SAME_FACE_OVERLAP
 from facepin.detection.two_stage import BLANK, CELL, CROP_SIZE, TwoStage
 from facepin.engine.onnx import graph_of
@@ -76,8 +77,10 @@ def detector_graph(detector: Detector) -> ModelProto:
     kept = _where(scores >= DEFAULT_THRESHOLD)
     kept = kept[_not_surrounding(graph, boxes[kept], scores[kept])]
     kept = kept[_one_per_face(graph, boxes[kept], scores[kept], search.largest_face)]
+    boxes, centres, half, points = boxes[kept], centres[kept], half[kept], second.points[kept]
+    scores = _doubt_parts_of_heads(graph, centres, half, scores[kept])
     is_inside = (centres >= -0.5) & (centres < graph.Shape(image)[[1, 0]].to(FLOAT))
-    kept = kept[_where(graph.And(*_columns(is_inside[kept], 2)))]
+    kept = _where(graph.And(*_columns(is_inside, 2)) & (scores >= DEFAULT_THRESHOLD))
     areas = graph.Mul(*_columns(half[kept], 2))
     kept = kept[graph.node("TopK", areas, graph.Shape(areas), outputs=2)[1]]
     return graph.finish(
@@ -85,7 +88,7 @@ def detector_graph(detector: Detector) -> ModelProto:
         {
             "boxes": (boxes[kept], (FLOAT, ["faces", 4])),
             "scores": (scores[kept], (FLOAT, ["faces"])),
-            "five_points": (second.points[kept] * to_image - 0.5, (FLOAT, ["faces", 5, 2])),
+            "five_points": (points[kept] * to_image - 0.5, (FLOAT, ["faces", 5, 2])),
         },
     )
 
@@ -278,6 +281,18 @@ def _one_per_face(graph: Graph, boxes: Tensor, scores: Tensor, largest_face: flo
 
     (holders,) = graph.map(count_holders, boxes, scores, rows=[()])
     return best_first[_where(holders < 1.0)]
+
+
+def _doubt_parts_of_heads(graph: Graph, centres: Tensor, half: Tensor, scores: Tensor) -> Tensor:
+    sizes = graph.Max(*_columns(half, 2)) * 2.0
+
+    def doubt(centre: Tensor, size: Tensor, score: Tensor) -> list[Tensor]:
+        is_near = _hypot(*_columns(centres - centre, 2)) < sizes * suppression.PART_DISTANCE
+        is_head = is_near & (sizes * suppression.PART_SIZE > size) & (scores >= SURE_SCORE)
+        weighted = score * graph.Where(graph.Not(is_head).all(), 1.0, suppression.PART_ODDS)
+        return [weighted / (weighted + 1.0 - score)]
+
+    return graph.map(doubt, centres, sizes, scores, rows=[()])[0]
 
 
 def _best_of_overlapping(graph: Graph, boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
