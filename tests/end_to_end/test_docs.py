@@ -125,7 +125,8 @@ def test_every_flag_in_the_manual_exists(capsys):
         for command in re.findall(r"^    ([a-z-]+)", help_of(program), re.MULTILINE)
     ]
     known = set(re.findall(r"--[a-z-]+", " ".join(helps)))
-    of_other_programs = {"--build", "--build-arg", "--compile-bytecode", "--target"}
+    of_other_programs = {"--build", "--build-arg", "--target"}
+    of_other_programs |= {"--collect-data", "--compile-bytecode"}
     for page in MANUAL:
         if page.name != "benchmarks.md":
             named = set(re.findall(r"`(--[a-z-]+)", page.read_text("utf-8")))
