@@ -55,6 +55,8 @@ class Face(_NamedOutputs):
     """The probability that the fit is good; None from an imported model."""
     outputs: Mapping[str, Array] = field(default_factory=dict)
     """Further outputs by name: those that were asked for, and those of the close-up networks."""
+    base: "Face | None" = field(default=None, repr=False)
+    """From a fine-tuned model: the face before its corrections, with its own points."""
 
 
 class _Row(Mapping[str, Array]):
@@ -91,11 +93,11 @@ class Fits(_NamedOutputs):
     """From a fine-tuned model: the fits before its corrections, with their own points."""
 
     def faces(self) -> list[Face]:
-        faces = []
+        faces, bases = [], self.base and self.base.faces()
         for face in range(len(self.boxes)):
             score = None if self.scores is None else self.scores.item(face)
-            outputs = _Row(self.outputs, face)
-            faces.append(Face(self.boxes[face], self.landmarks[face], score, outputs))
+            outputs, base = _Row(self.outputs, face), bases[face] if bases else None
+            faces.append(Face(self.boxes[face], self.landmarks[face], score, outputs, base))
         return faces
 
     def take(self, faces: list[int]) -> "Fits":

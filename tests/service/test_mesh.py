@@ -190,6 +190,8 @@ def test_what_cannot_give_a_mesh_says_why():
     assert set(MESH_RESULTS) & set(offered_includes(plain)) == set()
     with pytest.raises(OptionError, match="include=gaze needs a model with close-up networks"):
         facepin.find_faces(PHOTO, SAMPLE_BOX, model=plain, include="gaze")
+    with pytest.raises(OptionError, match="include=mesh needs"):
+        facepin.Tracker(plain, include="mesh")
     with pytest.raises(OptionError, match="close-up networks"):
         face_mesh(plain.align(PHOTO, SAMPLE_BOX)[0])
     with pytest.raises(OptionError, match="a Face is needed"):

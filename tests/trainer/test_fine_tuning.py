@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import facepin
 from facepin import Aligner, Tracker, find_faces, read_image
 from facepin.errors import ModelError, OptionError
 from facepin.io.pts import format_pts
@@ -95,6 +96,30 @@ def test_the_score_and_the_includes_are_the_parents(child_file):
         result(child, ["regions"])
     with pytest.raises(ModelError, match="fine-tuned"):
         export(child)
+
+
+def test_python_derives_the_parents_results_from_a_face_or_fits(child_file):
+    def results(model):
+        fits = model.fit(PHOTO, SAMPLE_BOX)
+        for face in (fits, *fits.faces(), *Tracker(model).update(PHOTO, SAMPLE_BOX)):
+            yield from (facepin.head_pose(face), facepin.eye_openings(face))
+            yield from (facepin.face_mesh(face), facepin.face_gaze(face))
+            yield facepin.face_quality(PHOTO, face).sharpness
+
+    for own, parents in zip(results(Aligner(child_file)), results(PARENT), strict=True):
+        assert_allclose(own, parents)
+
+
+def test_the_tracker_smooths_the_points_that_the_pose_is_read_from(child_file):
+    frames = (PHOTO + np.random.default_rng(0).normal(0, 6, (12, *PHOTO.shape))).clip(0, 255)
+
+    def jitter(smooth):
+        tracker = Tracker(Aligner(child_file), smooth=smooth)
+        tracker.update(PHOTO, SAMPLE_BOX)
+        poses = [facepin.head_pose(*tracker.update(frame)) for frame in frames.astype(np.uint8)]
+        return np.abs(np.diff(poses, axis=0)).mean()
+
+    assert jitter(True) < 0.7 * jitter(False)
 
 
 def test_the_card_inherits_the_terms_and_the_credit(child_file):

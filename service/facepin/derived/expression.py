@@ -14,7 +14,6 @@ from facepin.aligner import Face, Fits
 from facepin.derived import mesh_kernels
 from facepin.derived.mesh import (
     Weights,
-    base_points,
     bundled_weights,
     face_transform,
     fit_meshes,
@@ -151,7 +150,7 @@ def mesh_results(
     A caller that has the records of `fit_heads` already can pass them as `heads`.
     """
     require_close_ups(face)
-    heads, weights = fit_heads(base_points(face)) if heads is None else heads, bundled_weights()
+    heads, weights = fit_heads(face) if heads is None else heads, bundled_weights()
     results = {"mesh": fit_meshes(face, heads, weights)}
     if "gaze" in names or "blendshapes" in names:
         reading = read_meshes(face, heads, results["mesh"], weights)

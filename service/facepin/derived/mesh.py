@@ -56,7 +56,7 @@ def face_mesh(face: Face | Fits) -> Floats:
     require_close_ups(face)
     if "mesh" in face.outputs:
         return face.outputs["mesh"]
-    meshes = fit_meshes(face, fit_heads(base_points(face)), bundled_weights())
+    meshes = fit_meshes(face, fit_heads(face), bundled_weights())
     return meshes.reshape(*face.landmarks.shape[:-2], mesh_kernels.VERTICES, 3)
 
 
@@ -86,14 +86,9 @@ def require_close_ups(face: Face | Fits) -> None:
         )
 
 
-def base_points(face: Face | Fits) -> Floats:
-    """The landmarks to read. A fine-tuned model's `Fits` keep its base's, which suit the maps."""
-    return (face.base or face).landmarks if isinstance(face, Fits) else face.landmarks
-
-
 def fit_meshes(face: Face | Fits, heads: Array, weights: Weights) -> Floats:
     """(N, 478, 3), also for one `Face`. `heads` are its records from `fit_heads`."""
-    points, outputs = as_68_points(base_points(face)).reshape(-1, 68, 2), face.outputs
+    points, outputs = as_68_points(face).reshape(-1, 68, 2), face.outputs
     count = len(points)
     meshes = np.empty((count, mesh_kernels.VERTICES, 3), np.float32)
     if count:

@@ -39,10 +39,13 @@ def require_ibug68(aligner: Aligner, job: str, own_points: bool = False) -> None
         )
 
 
-def as_68_points(landmarks: Landmarks) -> Array:
-    """Validate landmarks, and copy them to float64 (..., 68, 2). An empty list means no faces."""
+def as_68_points(landmarks: Landmarks, own_points: bool = False) -> Array:
+    """Validate landmarks, and copy them to float64 (..., 68, 2). An empty list means no faces.
+
+    A fine-tuned model's result gives its base's points, unless `own_points` is set.
+    """
     if isinstance(landmarks, Face | Fits):
-        landmarks = landmarks.landmarks
+        landmarks = (landmarks if own_points else landmarks.base or landmarks).landmarks
     try:
         points = np.array(landmarks, np.float64, order="C")
     except (TypeError, ValueError):
@@ -69,7 +72,7 @@ def unpack(face: Landmarks, point_scores: ArrayLike | None = None) -> tuple[Arra
     if point_scores is None and isinstance(face, Face | Fits):
         if (eyes := face.outputs.get("eyes_covered")) is not None:
             return points, 1 - np.concatenate([eyes, face.outputs["mouth_covered"][..., None]], -1)
-        point_scores = face.point_scores
+        point_scores = (face.base or face).point_scores
     if point_scores is None:
         return points, None
     try:
@@ -105,5 +108,5 @@ def face_regions(landmarks: Landmarks) -> dict[str, Floats]:
     Args:
         landmarks: (68, 2) or (N, 68, 2). Left and right are the sides of the image.
     """
-    points = as_68_points(landmarks).astype(np.float32)
+    points = as_68_points(landmarks, own_points=True).astype(np.float32)
     return {name: points.take(indices, axis=-2) for name, indices in REGIONS.items()}

@@ -15,7 +15,7 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from facepin.derived import kernels
-from facepin.derived.points import Landmarks, split_columns, unpack
+from facepin.derived.points import Landmarks, as_68_points, split_columns, unpack
 from facepin.geometry import Array, Floats
 from facepin.schemes import MIRRORED_ORDER
 
@@ -52,7 +52,7 @@ def landmarks_3d(landmarks: Landmarks) -> Floats:
     Args:
         landmarks: (68, 2) or (N, 68, 2).
     """
-    return fit_heads(landmarks)["points"]
+    return fit_heads(as_68_points(landmarks, own_points=True))["points"]
 
 
 def fit_heads(

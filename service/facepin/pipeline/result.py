@@ -4,7 +4,7 @@ To add an `include`, add a field to `FaceResult`, annotated with an `Include`.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isnan
 from typing import Annotated, Any, NotRequired, cast, get_type_hints
 
@@ -375,8 +375,9 @@ def describe_faces(
     }
     if include:
         add_mesh_results(fits, pixels, include)
-    own = Source(fits, pixels)
-    base = Source(fits.base, pixels) if fits.base else own
+    own = base = Source(fits, pixels)
+    if fits.base:
+        own, base = Source(replace(fits, base=None), pixels), Source(fits.base, pixels)
     for name, extra in INCLUDES.items() if include else ():
         if name in include:
             if extra.compute:

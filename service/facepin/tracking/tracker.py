@@ -92,7 +92,7 @@ class Tracker:
 def tracked_faces(ids: list[int], fits: Fits) -> list[TrackedFace]:
     """Combine each fit with its track's id."""
     return [
-        TrackedFace(face.box, face.landmarks, face.score, outputs=face.outputs, id=key)
+        TrackedFace(face.box, face.landmarks, face.score, face.outputs, face.base, id=key)
         for key, face in zip(ids, fits.faces(), strict=True)
     ]
 

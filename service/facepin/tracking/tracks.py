@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from facepin.aligner import Fits
 from facepin.derived.mesh import CLOSE_UP_POINTS, with_outputs
+from facepin.derived.points import has_ibug68
 from facepin.detection.suppression import best_of_overlapping
 from facepin.errors import OptionError
 from facepin.geometry import (
@@ -20,7 +21,7 @@ from facepin.geometry import (
 )
 from facepin.pipeline.locator import FittedFaces, LazyImage, Locator
 from facepin.pipeline.options import TrackOptions
-from facepin.pipeline.result import INCLUDES
+from facepin.pipeline.result import INCLUDES, outputs_for
 from facepin.pipeline.settling import SAME_FIT_OVERLAP
 from facepin.tracking.cuts import SceneCutDetector
 from facepin.tracking.smoother import Smoother, kernels
@@ -48,6 +49,7 @@ class Tracks:
     """
 
     def __init__(self, locator: Locator, options: TrackOptions) -> None:
+        outputs_for(locator.aligner, options.include)  # This refuses what the model cannot give.
         self._locator, self._options = locator, options
         self._has_one_object = locator.aligner.card.whole_image
         self._last_id, self._cuts = 0, SceneCutDetector()
@@ -55,6 +57,8 @@ class Tracks:
         include = options.include if options.smooth else ()
         asked = {need for name in include for need in (name, *INCLUDES[name].needs)}
         self._details = tuple(name for name in (*CLOSE_UP_POINTS, "pupils") if name in asked)
+        # The pose, the mesh and the like are read from a fine-tuned model's base.
+        self._smooths_base = options.smooth and has_ibug68(locator.aligner)
         self._in_view: list[_Track] = []
         self._lost: list[_Track] = []
         self.frame, self.truncated = 0, False
@@ -128,7 +132,7 @@ class Tracks:
                 if track.appearance_changed:
                     track.id = self._new_id()
                     track.smoother = Smoother(frame, fits.landmarks[face], details[face])
-                if self._details:
+                if details[face] is not None:
                     track.smoother.correct_details(details[face])
                 track.smoother.correct(frame, fits.landmarks[face], self._options.smooth)
             fits.boxes[face] = track.smoother.box
@@ -141,19 +145,21 @@ class Tracks:
         The outputs of `fits` become views of those arrays, so smoothing in place reaches them.
         """
         count = len(fits.boxes)
-        if not (self._details and count):
+        base = fits.base if self._smooths_base else None
+        if not (count and (self._details or base)):
             return [None] * count
         arrays = [fits.outputs[name] for name in self._details]
-        arrays += [fits.base.landmarks] if fits.base else []  # The mesh is fitted to these.
+        arrays += [base.landmarks] if base else []
         details = np.concatenate([array.reshape(count, -1, 2) for array in arrays], axis=1)
         views, start = [], 0
         for array in arrays:
             end = start + array[0].size // 2
             views.append(details[:, start:end].reshape(array.shape))
             start = end
-        fits.outputs = with_outputs(fits.outputs, dict(zip(self._details, views, strict=False)))
-        if fits.base:
-            fits.base.landmarks = views[-1]
+        for each in filter(None, (fits, fits.base)):
+            each.outputs = with_outputs(each.outputs, dict(zip(self._details, views, strict=False)))
+        if base:
+            base.landmarks = views[-1]
         return details
 
     def _is_good(self, fits: Fits, face: int) -> bool:
