@@ -7,7 +7,8 @@ import pytest
 
 from facepin import Aligner, face_quality, find_faces
 from facepin.batch.formats import CsvFormat
-from facepin.derived.quality import KEYS, SUGGESTED_LEAST
+from facepin.derived.pose import fit_heads
+from facepin.derived.quality import KEYS, SUGGESTED_LEAST, judge_faces
 from facepin.errors import OptionError
 from facepin.pipeline.options import parse_options
 from facepin.pipeline.pipeline import Pipeline
@@ -163,3 +164,12 @@ def test_any_face_in_any_picture_has_finite_measures():
         shares = np.array([*quality[1:4], quality.glare, quality.side_shadow])
         assert ((shares >= 0) & (shares <= 1)).all() and all(quality.problems)
     assert face_quality(PHOTO, []).problems == []
+
+
+def test_a_doubtful_cover_of_the_mouth_does_not_count_on_a_profile():
+    (face,) = find_faces(PHOTO)
+    face.outputs = {**face.outputs, "mouth_covered": np.float32(0.3)}
+    heads = fit_heads(face)
+    assert judge_faces(PHOTO, face, heads)[0]["mouth_covered"]
+    heads["pose"][0] = -70
+    assert not judge_faces(PHOTO, face, heads)[0]["mouth_covered"]

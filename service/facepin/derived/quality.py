@@ -62,8 +62,8 @@ _MOST_BLUR = 0.02  # The blur at the least sharpness, as a standard deviation in
 _OPENING_RANGES = (0.14, 0.24), (0.14, 0.24), (0.0, 0.085)
 _CLOSE_UP_OUTPUTS = "eyes_shut", "mouth_shut", "eye_weight", "mouth_weight", "mouth_covered"
 # Food or a finger before the lips often gets no more than this probability from the close-up, and
-# few bare mouths get as much.
-_MOUTH_COVERED_FROM = 0.2
+# few bare mouths get as much, unless the head is turned by more than so many degrees.
+_MOUTH_COVERED_FROM, _MOUTH_COVERED_YAW = 0.2, 40
 
 
 class _Unpacked(NamedTuple):
@@ -139,7 +139,9 @@ def judge_faces(
         left_cheek, right_cheek = (features.item(face, at) for at in quality_kernels.CHEEKS)
         *eyes_shut, mouth_shut = _closures(head["openings"].tolist(), close_ups[face])
         is_mouth_covered = mouth_covered > 0 or (
-            close_ups[face][6] > _MOUTH_COVERED_FROM and math.isfinite(mouth_shut)
+            close_ups[face][6] > _MOUTH_COVERED_FROM
+            and abs(yaw) < _MOUTH_COVERED_YAW
+            and math.isfinite(mouth_shut)
         )
         blur = math.exp(min(log_blur, 0)) / _MOST_BLUR
         result: dict[str, Any] = {
