@@ -265,7 +265,7 @@ def _stretches(rng: Generator, count: int) -> Array:
 
 def _far_turns(rng: Generator, count: int, least_turn: float | None) -> Array:
     least = least_turn or 0
-    return np.exp(1j * np.radians(rng.uniform(least, 360 - least, count)))
+    return np.asarray(np.exp(1j * np.radians(rng.uniform(least, 360 - least, count))))
 
 
 def _beside_the_face(rng: Generator, heads: Array, least_turn: float | None) -> Array:
