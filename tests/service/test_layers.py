@@ -111,6 +111,7 @@ def test_a_cpu_without_the_instructions_gets_the_same_fit(monkeypatch):
     np.testing.assert_allclose(fit(), compiled, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 instructions")
 @pytest.mark.parametrize("level", ["x86-64-v2", "x86-64-v3", "x86-64-v4"])
 def test_kernels_for_lesser_cpus_give_the_same_fit(level, tmp_path):

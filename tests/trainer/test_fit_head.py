@@ -34,6 +34,7 @@ def median_error(head, layers=None):
     return np.median(abs(yaw - np.degrees(np.arcsin(wanted[:, kernels.ACROSS + 2]))))
 
 
+@pytest.mark.slow
 def test_a_short_run_learns_the_yaw(head_file, tmp_path):
     pytest.importorskip("torch")
     out = tmp_path / "head.safetensors"

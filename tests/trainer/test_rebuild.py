@@ -113,7 +113,7 @@ def test_every_recipe_and_bundled_file_has_its_step():
     assert len(set(names)) == len(names) and set(BUNDLED.values()) <= set(names)
 
 
-@pytest.mark.parametrize("name", [name for name in BUNDLED if name.startswith("face68")])
+@pytest.mark.parametrize("name", [name for name in BUNDLED if name.endswith(".facepin")])
 def test_each_bundled_card_follows_its_recipe(name):
     card, steps = (
         read_card(next((ROOT / "service").rglob(name))),

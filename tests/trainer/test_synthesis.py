@@ -91,11 +91,13 @@ def test_an_interrupted_corpus_is_refused_and_then_finished_alike(
 
 
 def test_a_corpus_is_made_again_when_its_labels_change(arguments, tmp_path):
-    shutil.copy(SAMPLE_PHOTO, tmp_path / "a.jpg")
+    labels, out = tmp_path / "labels", tmp_path / "corpus"
+    labels.mkdir()
+    shutil.copy(SAMPLE_PHOTO, labels / "a.jpg")
     for chance in (0, 1):
-        replace(DETAILS, covered=np.full(68, chance)).write(tmp_path / "a.npz")
-        assert main(["synthesise", str(tmp_path), *arguments[2:], "--out", str(tmp_path)]) == 0
-        assert (read_corpus(tmp_path)["covered"][0] == chance).all()
+        replace(DETAILS, covered=np.full(68, chance)).write(labels / "a.npz")
+        assert main(["synthesise", str(labels), *arguments[2:], "--out", str(out)]) == 0
+        assert (read_corpus(out)["covered"][0] == chance).all()
 
 
 def test_the_far_side_turns_away_and_dark_glasses_cover_the_eyes():
@@ -167,6 +169,7 @@ def test_any_function_of_a_batch_can_be_a_teacher():
         assert np.abs(label.points - truth).max() < 3
 
 
+@pytest.mark.slow
 def test_two_networks_train_on_a_corpus_and_a_later_run_starts_from_them(corpus, tmp_path, capsys):
     pytest.importorskip("torch", reason="needs the network extra")
     flags = ["--preset", "network", "--stages", 1, "--trees", 68, "--views", 2, "--validation", 0]

@@ -129,6 +129,7 @@ def test_the_score_tells_a_leaf_from_noise(leaves, unseen, tmp_path, capsys):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to choose the cores")
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_bytes_on_any_number_of_cores(leaves, tmp_path, capsys):
     train(capsys, leaves, tmp_path / "a")
     train(capsys, leaves, tmp_path / "other", "--seed", 1)
@@ -222,6 +223,7 @@ def test_a_run_that_would_not_fit_in_memory_is_refused_with_advice(
     assert status == 1 and "lower --resolution, --views" in err
 
 
+@pytest.mark.slow
 def test_a_start_network_learns_and_survives_export(leaves, unseen, tmp_path, capsys):
     pytest.importorskip("torch", reason="needs the network extra")
     flags = ["--preset", "network", "--network-samples", 25000, "--network-width", 8]

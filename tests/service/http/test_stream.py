@@ -151,6 +151,7 @@ def test_many_streams_of_large_frames_stay_within_the_queues_memory(models, loss
     assert any("faces" in reply for reply in replies)
 
 
+@pytest.mark.slow
 def test_a_tracked_crowd_leaves_the_event_loop_free(models):
     """The second frame's work never ends here, so a probe can only be answered beside it."""
     patch = after_warm_up("""
