@@ -200,7 +200,8 @@ def test_a_tiny_run_makes_models_that_open(tmp_path, capsys, monkeypatch):
         (sources / folder).mkdir(parents=True)
     for index in range(4):
         photo, shift = np.roll(PHOTO, 9 * index, axis=0)[..., ::-1], (0, 9 * index)
-        cv2.imwrite(sources / f"fairface/{index}.jpg", PHOTO[60 + index : 196, 156:292, ::-1])
+        face = cv2.resize(PHOTO[60 + index : 196, 156:292, ::-1], (224, 224))
+        cv2.imwrite(sources / f"fairface/{index}.jpg", face)
         for folder in ("congress", "london", "300w", "300w-test"):
             cv2.imwrite(sources / f"{folder}/{folder}{index}.jpg", photo)
             (sources / f"{folder}/{folder}{index}.pts").write_text(format_pts(landmarks() + shift))

@@ -256,7 +256,7 @@ class Examples:
 def _weights(faces: Array) -> Array:
     """Sampling weights that favour profiles, which are known by how close their eyes are."""
     between_eyes = np.nan_to_num(abs(faces["points"][:, 1] - faces["points"][:, 0]), nan=0.2)
-    return np.interp(between_eyes, (0.12, 0.3), (_PROFILE_WEIGHT, 1))
+    return np.asarray(np.interp(between_eyes, (0.12, 0.3), (_PROFILE_WEIGHT, 1)))
 
 
 def _stretches(rng: Generator, count: int) -> Array:
