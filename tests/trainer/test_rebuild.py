@@ -23,6 +23,7 @@ from facepin_trainer.bundled.rebuild.builder import Builder, Source, Step
 from facepin_trainer.bundled.rebuild.cards import read_card
 from facepin_trainer.bundled.rebuild.sources import SOURCES
 from facepin_trainer.bundled.rebuild.steps import BUNDLED, RECIPES, STEPS
+from facepin_trainer.bundled.synthesis.turning import in_head_frame
 from facepin_trainer.config import read_config
 from random_models import random_model
 from sample_face import PHOTO, landmarks
@@ -212,8 +213,8 @@ def test_a_tiny_run_makes_models_that_open(tmp_path, capsys, monkeypatch):
     write_backbone(sources / "dinov2-small.safetensors")
     shutil.copytree(sources / "congress", sources / "london-set")
     (sources / "face_geometry").mkdir()
-    vertices = np.loadtxt(ROOT / "tests/trainer/labelling/astronaut_mesh.txt")[:468, :3]
-    lines = [f"v {x} {y} {z}" for x, y, z in vertices - vertices.mean(axis=0)]
+    vertices = np.loadtxt(ROOT / "tests/trainer/labelling/astronaut_mesh.txt")[:, :3]
+    lines = [f"v {x} {y} {z}" for x, y, z in in_head_frame(vertices, vertices)[:468]]
     (sources / "face_geometry/canonical_face_model.obj").write_text("\n".join(lines))
     # The hair segmenter cannot be downloaded here, so these labels do without it.
     steps = [
@@ -239,7 +240,11 @@ def test_a_tiny_run_makes_models_that_open(tmp_path, capsys, monkeypatch):
     assert "face68-open-cascade" in parents and "hard-labels" in parents
     # The close-ups need faces that are placed well, so they train on the bundled cascades.
     names = "face68-open", "face68"
-    rebuild(*names, *(f"--reuse={name}-cascade={find_model(name)}" for name in names))
+    cascades = [f"--reuse={name}-cascade={find_model(name)}" for name in names]
+    # A random backbone takes every part for covered, which would leave no points to learn.
+    rebuild("covers", *cascades)
+    np.save(tmp_path / "bare.npy", 0 * np.load(tmp_path / "out/covers.npy"))
+    rebuild(*names, *cascades, f"--reuse=covers={tmp_path / 'bare.npy'}")
     for name in names:
         rebuilt = Aligner(tmp_path / f"out/{name}.facepin")
         assert rebuilt.card.parents[f"{name}-cascade"] == Aligner(name).version

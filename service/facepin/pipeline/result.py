@@ -347,8 +347,8 @@ def outputs_for(aligner: Aligner, include: Collection[str]) -> set[str]:
     for name in include:
         if not aligner.output_names.issuperset(INCLUDES[name].needs):
             raise MissingPointsError(
-                f"include={name} needs a model with close-up networks, such as face68-open or "
-                f"face68, and model '{aligner.name}' has none"
+                f"include={name} needs a model with close-up networks, such as the bundled "
+                f"face68-open or face68, and model '{aligner.name}' has none"
             )
     return {name for name in include if not INCLUDES[name].compute}.union(read)
 
