@@ -117,7 +117,7 @@ class HttpConnection(Connection, HttpToolsProtocol):
             self.transport.close()
         super().enforce_deadlines(now)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._read_deadline == math.inf and self.cycle and self.cycle.response_complete:
             self._read_deadline = monotonic() + self.config.read_timeout
         self._unset_keepalive_if_required()
@@ -127,7 +127,7 @@ class HttpConnection(Connection, HttpToolsProtocol):
             if self._header_bytes > MAX_HEADER_BYTES and not self.transport.is_closing():
                 self.send_400_response(f"The headers exceed {MAX_HEADER_BYTES} bytes.")
 
-    def _parse(self, data: bytes) -> None:
+    def _parse(self, data: bytes | memoryview) -> None:
         while True:
             try:
                 return self.parser.feed_data(data)
