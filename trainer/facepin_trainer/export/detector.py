@@ -262,9 +262,9 @@ def _not_surrounding(graph: Graph, boxes: Tensor, scores: Tensor) -> Tensor:
 
     def is_alone(box: Tensor, size: Tensor, score: Tensor) -> list[Tensor]:
         within = graph.ReduceMin((boxes - box) * [1.0, 1, -1, -1], axes=[1], keepdims=0) > 0.0
-        return [graph.Not(within & (sizes * MUCH_LARGER < size) & (scores > score)).all()]
+        return [graph.Not(within & (sizes * MUCH_LARGER < size) & (scores > score)).all().to(FLOAT)]
 
-    return _where(*graph.map(is_alone, boxes, sizes, scores))
+    return _where(graph.map(is_alone, boxes, sizes, scores, rows=[()])[0] > 0.0)
 
 
 def _one_per_face(graph: Graph, boxes: Tensor, scores: Tensor, largest_face: float) -> Tensor:
