@@ -98,7 +98,7 @@ def test_a_numbered_face_does_not_take_another_images_name(photos, out, capsys):
 def test_a_strict_limit_drops_the_face(photos, out, capsys):
     assert label(photos, "--out", out, "--max-disagreement", "0.0001") == 1
     assert "views disagree: 1" in capsys.readouterr().out
-    assert not out.exists()
+    assert not list(out.iterdir())
 
 
 @pytest.mark.parametrize(
