@@ -20,6 +20,7 @@ from facepin.geometry import Array, Floats, Pixels, as_complex, box_around, chec
 from facepin.model.arrays import Model
 from facepin.model.bundled import DEFAULT_MODEL, find_model
 from facepin.model.card import require_terms
+from facepin.model.container import VERSION_DIGITS
 from facepin.model.file import read_model
 from facepin.schemes import OUTLINE_TEMPLATE, HasScheme, Scheme, outline_of
 
@@ -151,7 +152,7 @@ class Aligner(HasScheme):
         self._correctors = [Corrector(correction) for correction in self.model.corrections]
         has_close_ups = self.model.close_up_calibration is not None
         self._close_ups = CloseUps(self.model.base) if has_close_ups else None
-        self.version = self.model.checksum[:12]
+        self.version = self.model.checksum[:VERSION_DIGITS]
         """The first 12 digits of the file's checksum; empty for a model that is not from a file."""
         self.output_names = frozenset([*self.model.output_names, *OUTPUT_NAMES * has_close_ups])
         """What `align` can give as `outputs`."""

@@ -25,6 +25,7 @@ def run(args: argparse.Namespace) -> int:
     from facepin.detection import DEFAULT_DETECTOR, Detector
     from facepin.detection.detector import BUNDLED_FILE
     from facepin.model.bundled import bundled_names, find_model
+    from facepin.model.container import VERSION_DIGITS
     from facepin.model.file import read_model
 
     for index, source in enumerate([args.model] if args.model else bundled_names()):
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         path = BUNDLED_FILE if is_detector else find_model(source)
         loaded = Detector() if is_detector else read_model(path)
         card = loaded.card.model_dump(mode="json")
-        facts: dict[str, Any] = {"name": path.stem, "version": loaded.checksum[:12]}
+        facts: dict[str, Any] = {"name": path.stem, "version": loaded.checksum[:VERSION_DIGITS]}
         facts |= {"points": len(card["point_names"]), **card}
         facts["size_bytes"] = path.stat().st_size
         text = json.dumps(facts) if args.json else "\n" * bool(index) + _as_text(facts, is_detector)

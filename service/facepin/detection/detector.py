@@ -24,7 +24,7 @@ from facepin.errors import ModelError, OptionError
 from facepin.geometry import Floats, Pixels, checked_image
 from facepin.model.bundled import SUFFIX
 from facepin.model.card import require_terms
-from facepin.model.container import is_model_file
+from facepin.model.container import VERSION_DIGITS, is_model_file
 
 DEFAULT_DETECTOR = "face-detector"
 BUNDLED_FILE = Path(__file__).with_name(f"{DEFAULT_DETECTOR}{SUFFIX}")
@@ -79,7 +79,7 @@ class Detector:
             ) from error
         self.card = self.search.card
         require_terms(self.card, self.name, commercial_only)
-        self.checksum, self.version = self.search.checksum, self.search.checksum[:12]
+        self.checksum, self.version = self.search.checksum, self.search.checksum[:VERSION_DIGITS]
         self.needs_colour = self.search.needs_colour
 
     def detect(

@@ -16,6 +16,8 @@ from facepin.geometry import Array
 from facepin.io.atomic import write_atomically
 from facepin.model.card import ModelCard
 
+VERSION_DIGITS = 12
+"""A model's version is this many of the first digits of its checksum."""
 _KEY = "facepin"
 _OPENING = b'{"__metadata__":{"facepin":"{\\"sha256\\":\\"'
 _DIGEST = slice(8 + len(_OPENING), 8 + len(_OPENING) + 64)

@@ -18,8 +18,9 @@ from facepin.errors import FacepinError, OptionError
 from facepin.io.atomic import write_atomically
 from facepin.io.guard import Guard
 from facepin.model.bundled import SUFFIX
+from facepin.model.container import VERSION_DIGITS
 from facepin_trainer.bundled.hashing import content_hash, hash_of
-from facepin_trainer.bundled.rebuild.cards import VERSION_DIGITS, read_card, stamp_card, version_of
+from facepin_trainer.bundled.rebuild.cards import read_card, stamp_card, version_of
 from facepin_trainer.config import read_config, take_terms
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")

@@ -9,10 +9,14 @@ from pydantic import ConfigDict
 
 from facepin.errors import ModelError
 from facepin.model.card import ModelCard
-from facepin.model.container import FileHeader, is_model_file, stored_checksum, write_container
+from facepin.model.container import (
+    VERSION_DIGITS,
+    FileHeader,
+    is_model_file,
+    stored_checksum,
+    write_container,
+)
 from facepin_trainer.config import Terms
-
-VERSION_DIGITS = 12
 
 
 class _AnyHeader(FileHeader):
